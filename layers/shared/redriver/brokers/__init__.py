@@ -1,0 +1,1 @@
+"""Broker adapters. Wire formats and native errors stop here."""

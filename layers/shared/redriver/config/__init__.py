@@ -1,0 +1,1 @@
+"""Validated settings: the configuration file and the environment."""

@@ -1,0 +1,1 @@
+"""The embedded AWS and the demo. Needs the extra `local`."""

@@ -1,0 +1,1 @@
+"""Use cases. The order of side effects lives here."""

@@ -1,0 +1,1 @@
+"""Adapters for DynamoDB, S3 and SNS. Native errors stop here."""
