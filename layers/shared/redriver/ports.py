@@ -1,6 +1,15 @@
-"""What the services need from the outside world."""
+"""What the services need from the outside world. Adapters raise only `redriver.core.errors`."""
 
-from typing import Protocol
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+from redriver.core.digest import Alert
+from redriver.core.errors import FormatError
+from redriver.core.message import Arrival, Outgoing, Queue, Refusal
+from redriver.core.records import Entry, Key, Lane, Record
+
+BATCH_SIZE = 10
 
 
 class Clock(Protocol):
@@ -8,3 +17,85 @@ class Clock(Protocol):
         """Seconds since the epoch."""
 
     def sleep(self, seconds: float) -> None: ...
+
+
+class Broker(Protocol):
+    """Safe to call from several threads. A call that fails as a whole raises `BrokerError`."""
+
+    def describe(self, queue: str) -> Queue:
+        """Fails for a queue that does not exist."""
+
+    def receive(self, queue: Queue, wait_seconds: int) -> list[Arrival]:
+        """Up to `BATCH_SIZE` messages, in the queue's order. Each must then be passed to `settle`."""
+
+    def send(self, queue: Queue, messages: Sequence[Outgoing]) -> dict[str, Refusal]:
+        """The messages that were not confirmed, by id. Adds each stamp where there is room."""
+
+    def settle(self, done: Sequence[Arrival], given_back: Sequence[Arrival]) -> None:
+        """Ends one received batch: acknowledges `done`, and leaves the rest on the queue."""
+
+    def close(self) -> None: ...
+
+
+class Stored(NamedTuple):
+    record: Record | FormatError
+    revision: str
+
+
+@dataclass(frozen=True, slots=True)
+class Write:
+    key: Key
+    record: Record | None
+    """None deletes."""
+    revision: str | None
+    """The revision that was read; None if there must be no item."""
+
+
+class Total(NamedTuple):
+    interface: str
+    name: str
+    cause: str | None = None
+
+
+class Ledger(Protocol):
+    def probe(self) -> None:
+        """Proves that the ledger takes writes."""
+
+    def read(self, keys: Collection[Key]) -> dict[Key, Stored]:
+        """A consistent read. Missing items are left out."""
+
+    def commit(self, writes: Sequence[Write], totals: Mapping[Total, int]) -> None:
+        """All or nothing, so totals move once. Raises `ConflictError` if a revision is out of date."""
+
+    def partition(self, name: str) -> Iterator[tuple[Key, Stored]]:
+        """A consistent read of one partition, in key order."""
+
+    def due(self, lane: Lane, shard: int, limit: int) -> list[tuple[float, Key]]:
+        """The earliest entries and groups. An index: it only suggests candidates."""
+
+    def listed(self, state: str, interface: str | None) -> Iterator[Entry | FormatError]:
+        """Entries without payloads, by interface and then oldest first. An index, too."""
+
+    def totals(self, interface: str) -> dict[Total, int]: ...
+
+
+class Bucket(Protocol):
+    def probe(self) -> None:
+        """Proves that the bucket takes writes."""
+
+    def create(self, key: str, data: bytes) -> bool:
+        """Never overwrites. False if the key was already there."""
+
+    def get(self, key: str) -> bytes:
+        """Raises `NotFoundError`."""
+
+    def delete(self, key: str) -> None: ...
+
+    def keys(self, prefix: str) -> list[str]: ...
+
+
+class Notifier(Protocol):
+    def publish(self, alert: Alert) -> None: ...
+
+    def subscribe(self, addresses: Collection[str]) -> list[str]:
+        """Subscribes the addresses that are new, and returns those."""

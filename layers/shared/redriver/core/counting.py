@@ -1,0 +1,43 @@
+"""The count is ours: nothing on a message lowers it, and twins count once."""
+
+from dataclasses import dataclass
+
+from redriver.core.decide import Count
+from redriver.core.expected import could_be_return
+from redriver.core.message import Arrival
+from redriver.core.records import OpenRedrive, Story
+
+
+@dataclass(frozen=True, slots=True)
+class Position:
+    """The redrive that an arrival says it comes back from."""
+
+    generation: int
+    attempt: int
+
+    def __str__(self) -> str:
+        return f"{self.generation}.{self.attempt}"
+
+
+def count_from(story: Story, position: Position, *, twin: bool) -> Count:
+    # Only a replay starts a generation, and it writes the ledger first. So the ledger's one stands.
+    stamped = position.attempt if position.generation == story.generation else 0
+    redrives = max(story.redrives - 1, 0) if twin else max(story.redrives, stamped)
+    return Count(story.started_at, story.generation, redrives, story.credit)
+
+
+def is_twin(story: Story, position: Position, latest: OpenRedrive | None, arrival: Arrival, run: str) -> bool:
+    """Whether this is a second copy of a failure that has been counted.
+
+    A late twin looks just like a consumer that keeps sending an old stamp. So a stamp is believed
+    once, and after that only where the arrival is too early to be the latest redrive coming back.
+    """
+    if (position.generation, position.attempt) >= (story.generation, story.redrives):
+        return False
+    copies_sent = sum(
+        (step.generation, step.attempt) == (position.generation, position.attempt) for step in story.history
+    )
+    twins_seen = sum(step.twin_of == str(position) for step in story.history)
+    if twins_seen < max(copies_sent - 1, 1):
+        return True
+    return latest is not None and not could_be_return(latest, arrival, run)

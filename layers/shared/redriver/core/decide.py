@@ -1,0 +1,81 @@
+"""The decision for one failure."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from redriver.core.conditions import all_hold
+from redriver.core.failure import Failure
+from redriver.core.policy import Policy, Rule
+from redriver.core.text import digest, duration_text
+
+MAPPING_ERROR = "MappingError"
+
+
+@dataclass(frozen=True, slots=True)
+class Count:
+    """What the ledger and the stamp know of a message, in its current generation."""
+
+    started_at: float
+    generation: int = 0
+    redrives: int = 0
+    credit: int = 0
+
+    def failures(self, failure: Failure) -> int:
+        return max(failure.retry_count - self.credit, self.redrives + 1)
+
+
+@dataclass(frozen=True, slots=True)
+class Decision:
+    action: Literal["redrive", "hold", "park", "discard"]
+    rule: str
+    """A configured rule's name, or a built-in one in parentheses."""
+    reason: str
+    due_at: float | None = None
+
+
+def decide(
+    failure: Failure, count: Count, policy: Policy, now: float, *, max_delay_seconds: float | None
+) -> Decision:
+    """`max_delay_seconds` is the longest wait that the target can take over; None if it must be held."""
+    if failure.newer_format:
+        return Decision("park", "(newer-format)", str(failure.newer_format))
+    rule = _first_rule(failure, policy)
+    if rule.then != "retry":
+        return Decision(rule.then, rule.name, _BUILT_IN_REASONS.get(rule.name, f"rule {rule.name} matched"))
+
+    failures = count.failures(failure)
+    max_retries = policy.max_retries if rule.max_retries is None else rule.max_retries
+    if failures > max_retries:
+        return Decision("park", rule.name, f"failure {failures} is over max_retries ({max_retries:.0f})")
+
+    # The same arrival always draws the same jitter, so a dry run and a redelivery agree with the drain.
+    chance = int(digest(failure.arrival.broker_id)[:8], 16) / 16**8
+    wait = (rule.backoff or policy.backoff).wait_seconds(failures, chance)
+    due_at = failure.failed_at + wait
+    if expired := past_max_age(count.started_at, max(due_at, now), policy):
+        return expired
+    in_reach = max_delay_seconds is not None and due_at - now <= max_delay_seconds
+    reason = f"failure {failures}, retry after {duration_text(wait)}"
+    return Decision("redrive" if in_reach else "hold", rule.name, reason, due_at)
+
+
+def past_max_age(started_at: float, send_at: float, policy: Policy) -> Decision | None:
+    if send_at - started_at <= policy.max_age_seconds:
+        return None
+    limit = duration_text(policy.max_age_seconds)
+    return Decision("park", "(max-age)", f"the next try would come after max_age ({limit})")
+
+
+_BUILT_IN_REASONS = {
+    "(mapping-error)": "a MappingError is not retried",
+    "(otherwise)": "no rule matched, and otherwise is park",
+}
+
+
+def _first_rule(failure: Failure, policy: Policy) -> Rule:
+    for rule in policy.rules:
+        if all_hold(rule.when, failure):
+            return rule
+    if failure.error_type == MAPPING_ERROR:
+        return Rule("(mapping-error)", (), "park")
+    return Rule("(otherwise)", (), policy.otherwise)

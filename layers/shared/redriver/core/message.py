@@ -1,0 +1,92 @@
+"""A message, in a form that any broker's message fits without loss."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+ERROR_TYPE = "ErrorType"
+ERROR_MESSAGE = "ErrorMessage"
+RETRY_COUNT = "RetryCount"
+STAMP = "RedriverStamp"
+
+HeaderValue: TypeAlias = "bool | int | float | str | bytes | tuple[Header, ...] | dict[str, Header] | None"
+
+
+@dataclass(frozen=True, slots=True)
+class Header:
+    type: str
+    """The broker's own name for the type, such as `Number.int`."""
+    value: HeaderValue
+
+    def text(self) -> str:
+        """What rules see. Lists, tables and nulls are present but empty."""
+        match self.value:
+            case bytes():
+                return self.value.decode(errors="replace")
+            case bool():
+                return str(self.value).lower()
+            case tuple() | dict() | None:
+                return ""
+        return str(self.value)
+
+
+@dataclass(frozen=True, slots=True)
+class Message:
+    body: bytes
+    headers: Mapping[str, Header] = field(default_factory=dict)
+    group: str | None = None
+    envelope: Mapping[str, Any] = field(default_factory=dict)
+    """Whatever else the broker needs to send it again, as JSON. Only its adapter looks inside."""
+
+
+@dataclass(frozen=True, slots=True)
+class Arrival:
+    """One failure: a message as it was found on a retry queue."""
+
+    broker: str
+    queue: str
+    broker_id: str
+    message: Message
+    received_at: float
+    enqueued_at: float | None = None
+    failed_at: float | None = None
+    """Unknown where the broker moved the message and kept its first enqueue time."""
+    origin: str | None = None
+    """The queue that the broker says it came from."""
+    transport: Mapping[str, str] = field(default_factory=dict)
+    """What the broker adds, such as receive counts. Rules can read it, and it is never sent on."""
+    handle: Any = field(default=None, compare=False, repr=False)
+    """What the adapter needs to acknowledge it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Queue:
+    """A configured queue, as its broker describes it."""
+
+    address: str
+    """The same for every spelling of one queue."""
+    ordered: bool = False
+    max_delay_seconds: int = 0
+    max_bytes: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Outgoing:
+    id: str
+    """New for each arrival and each replay, and the same when a send is repeated."""
+    message: Message
+    stamp: str
+    fallback_group: str
+    """For an ordered queue, where the message never had a group."""
+    due_at: float = 0
+    settles: Arrival | None = None
+    """A broker with transactions may acknowledge this in the same one."""
+
+
+@dataclass(frozen=True, slots=True)
+class Refusal:
+    """Why a broker did not take one message."""
+
+    reason: str
+    permanent: bool
+    """The message itself is at fault, so sending it again cannot help."""

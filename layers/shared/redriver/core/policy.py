@@ -1,0 +1,87 @@
+"""The configuration, with defaults filled in, as the core and the services use it."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from redriver.core.conditions import Condition
+from redriver.core.selectors import Selector
+
+UNLIMITED = math.inf
+UNMATCHED = "(unmatched)"
+"""Stands for the interface of a message that belongs to none. No configured name can equal it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Backoff:
+    initial_seconds: float = 30
+    factor: float = 2
+    max_seconds: float = 3600
+    jitter: float = 0.2
+
+    def wait_seconds(self, failures: int, chance: float) -> float:
+        """Jitter only shortens a wait, so `max` is a true ceiling and waits stay spread out at it."""
+        if self.initial_seconds == 0:
+            return 0
+        try:
+            wait = self.initial_seconds * float(self.factor) ** (failures - 1)
+        except OverflowError:
+            wait = self.max_seconds
+        return min(wait, self.max_seconds) * (1 - self.jitter * chance)
+
+
+@dataclass(frozen=True, slots=True)
+class Rule:
+    name: str
+    when: tuple[Condition, ...]
+    then: Literal["retry", "park", "discard"]
+    max_retries: float | None = None
+    backoff: Backoff | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Alerting:
+    interval_seconds: float = 900
+    subject: str = "Redriver: {count} parked on {interface}"
+    recipients: tuple[str, ...] = ()
+    include_error: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Policy:
+    rules: tuple[Rule, ...] = ()
+    otherwise: Literal["retry", "park"] = "retry"
+    max_retries: float = 3
+    backoff: Backoff = field(default_factory=Backoff)
+    max_age_seconds: float = UNLIMITED
+    identity: Selector | None = None
+    business_ids: Mapping[str, Selector] = field(default_factory=dict)
+    alerting: Alerting = field(default_factory=Alerting)
+
+
+@dataclass(frozen=True, slots=True)
+class Interface:
+    name: str
+    retry_queue: str
+    source_queue: str
+    broker: str = "sqs"
+    match: tuple[Condition, ...] = ()
+    policy: Policy = field(default_factory=Policy)
+
+
+@dataclass(frozen=True, slots=True)
+class Configuration:
+    interfaces: Mapping[str, Interface]
+    defaults: Policy = field(default_factory=Policy)
+
+    def policy(self, interface: str) -> Policy:
+        """Unmatched messages and removed interfaces fall under the defaults."""
+        found = self.interfaces.get(interface)
+        return found.policy if found else self.defaults
+
+
+@dataclass(frozen=True, slots=True)
+class Retention:
+    counter_seconds: float = 30 * 86400
+    discard_seconds: float = 30 * 86400

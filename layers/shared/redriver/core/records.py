@@ -1,0 +1,262 @@
+"""What the ledger stores. Field names are a stored format: add fields with defaults, and rename none."""
+
+import zlib
+from dataclasses import dataclass, field
+from typing import ClassVar, Literal, NamedTuple, TypeAlias
+
+from redriver.core.stamp import Stamp
+from redriver.core.text import masked
+
+INDEX_SHARDS = 4
+NORMAL = "normal"
+REGISTRY = "registry"
+
+Outcome: TypeAlias = Literal["held", "not_seen_again", "returned", "parked", "discarded", "replayed"]
+EntryState: TypeAlias = Literal["redriving", "held", "released", "parked", "discarded", "replayed"]
+
+
+class Key(NamedTuple):
+    partition: str
+    item: str
+
+
+def shard_of(text: str) -> int:
+    return zlib.crc32(text.encode()) % INDEX_SHARDS
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Step:
+    """One failure, or one replay, and what became of it."""
+
+    entry: str
+    at: float
+    outcome: Outcome
+    generation: int
+    attempt: int
+    """Redrives in this generation, this step's own included."""
+    failures: int
+    rule: str
+    reason: str
+    error_type: str | None = None
+    error_text: str | None = None
+    due_at: float | None = None
+    twin_of: str | None = None
+    run: str | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Story:
+    """A message's counter and its bounded history."""
+
+    kind: ClassVar[str] = "story"
+
+    id: str
+    interface: str
+    at: float
+    started_at: float
+    generation: int = 0
+    redrives: int = 0
+    credit: int = 0
+    business_ids: dict[str, str] = field(default_factory=dict)
+    history: tuple[Step, ...] = ()
+    expires_at: float | None = None
+
+    @staticmethod
+    def key_for(message_id: str) -> Key:
+        return Key(message_id, "story")
+
+    @property
+    def key(self) -> Key:
+        return self.key_for(self.id)
+
+    def step(self, entry: str) -> Step | None:
+        return next((step for step in self.history if step.entry == entry), None)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Entry:
+    """One arrival or replay that needs an item of its own: to wait, to be listed, or to be known again."""
+
+    kind: ClassVar[str] = "entry"
+
+    message_id: str
+    interface: str
+    state: EntryState
+    step: Step
+    at: float
+    started_at: float
+    credit: int
+    body_hash: str
+    match_key: str
+    business_ids: dict[str, str] = field(default_factory=dict)
+    priority: str = NORMAL
+    group: str | None = None
+    lease_until: float | None = None
+    lease_owner: str | None = None
+    payload: bytes | None = None
+    """A small held message. A large one is in the bucket."""
+    replay_of: str | None = None
+    """The bucket key of the parked object that this entry sends again."""
+    object_key: str | None = None
+    expires_at: float | None = None
+
+    @staticmethod
+    def key_for(entry_id: str) -> Key:
+        return Key(entry_id, "entry")
+
+    @property
+    def id(self) -> str:
+        return self.step.entry
+
+    @property
+    def key(self) -> Key:
+        return self.key_for(self.id)
+
+    @property
+    def stamp(self) -> Stamp:
+        return Stamp(self.message_id, self.interface, self.step.generation, self.step.attempt, self.body_hash)
+
+    @property
+    def due_at(self) -> float:
+        """A lease pushes the due time out, so a dead worker's messages come up again by themselves."""
+        return max(self.step.due_at or self.at, self.lease_until or 0)
+
+    @property
+    def cause(self) -> str:
+        step = self.step
+        parts = (step.error_type, masked(step.error_text or ""))
+        return ": ".join(part for part in parts if part) or masked(step.reason)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class OpenRedrive:
+    message_id: str | None
+    """None once several have been merged to keep the item small."""
+    generation: int
+    attempt: int
+    credit: int
+    started_at: float
+    sent_at: float
+    visible_at: float
+    entry: str | None = None
+    run: str | None = None
+    copies: int = 1
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Expected:
+    """The redrives of one fingerprint or identity that have not come back."""
+
+    kind: ClassVar[str] = "expected"
+
+    match_key: str
+    redrives: tuple[OpenRedrive, ...] = ()
+    expires_at: float | None = None
+
+    @staticmethod
+    def key_for(match_key: str) -> Key:
+        return Key(match_key, "expected")
+
+    @property
+    def key(self) -> Key:
+        return self.key_for(self.match_key)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Group:
+    """The head of a group's waiting messages. Those behind it are the slots from `front` up to `back`."""
+
+    kind: ClassVar[str] = "group"
+
+    id: str
+    interface: str
+    priority: str
+    head: str
+    due_at: float
+    last_due_at: float
+    front: int = 0
+    back: int = 0
+
+    @staticmethod
+    def key_for(group_id: str) -> Key:
+        return Key(group_id, "group")
+
+    @property
+    def key(self) -> Key:
+        return self.key_for(self.id)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Slot:
+    kind: ClassVar[str] = "slot"
+
+    group: str
+    position: int
+    entry: str
+    due_at: float
+
+    @staticmethod
+    def key_for(group_id: str, position: int) -> Key:
+        return Key(group_id, f"slot#{position:012d}")
+
+    @property
+    def key(self) -> Key:
+        return self.key_for(self.group, self.position)
+
+
+@dataclass(frozen=True, slots=True)
+class Lane:
+    """A part of the due index that has been used. It outlives its interface, so no held message is lost."""
+
+    kind: ClassVar[str] = "lane"
+
+    interface: str
+    priority: str = NORMAL
+
+    @property
+    def key(self) -> Key:
+        return Key(REGISTRY, f"lane#{self.interface}#{self.priority}")
+
+
+@dataclass(frozen=True, slots=True)
+class AlertTimer:
+    kind: ClassVar[str] = "alert_timer"
+
+    interface: str
+    quiet_until: float = 0
+
+    @property
+    def key(self) -> Key:
+        return Key(REGISTRY, f"alert#{self.interface}")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class NoticeLine:
+    id: str
+    at: float
+    reason: str
+    error_type: str | None = None
+    error_text: str | None = None
+    business_ids: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Notice:
+    """Parked messages that no digest has told of yet. Written in the transaction that parks them."""
+
+    kind: ClassVar[str] = "notice"
+
+    interface: str
+    lines: tuple[NoticeLine, ...]
+
+    @staticmethod
+    def partition(interface: str, shard: int) -> str:
+        return f"notice#{interface}#{shard}"
+
+    @property
+    def key(self) -> Key:
+        first = self.lines[0]
+        return Key(self.partition(self.interface, shard_of(first.id)), f"{first.at:015.3f}#{first.id}")
+
+
+Record: TypeAlias = Story | Entry | Expected | Group | Slot | Lane | AlertTimer | Notice

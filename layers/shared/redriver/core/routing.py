@@ -1,0 +1,36 @@
+"""Which of a retry queue's interfaces a message belongs to."""
+
+from collections.abc import Sequence
+
+from redriver.core.conditions import all_hold
+from redriver.core.failure import Failure
+from redriver.core.policy import Interface
+from redriver.core.queue_names import may_be_same_queue
+from redriver.core.text import one_line
+
+
+def route(failure: Failure, candidates: Sequence[Interface]) -> Interface | None:
+    """None where the answer would be a guess: a message sent to the wrong queue is worse than one parked."""
+    origin = failure.arrival.origin
+    matched = [each for each in candidates if each.match and all_hold(each.match, failure)]
+    open_to_all = [each for each in candidates if not each.match]
+    if origin:
+        from_origin = [each for each in candidates if may_be_same_queue(each.source_queue, origin)]
+        for each in (*matched, *open_to_all):
+            if each in from_origin:
+                return each
+        if len(from_origin) == 1:
+            return from_origin[0]
+        return matched[0] if matched else None
+    if matched:
+        return matched[0]
+    for each in candidates:
+        if failure.stamp and failure.stamp.interface == each.name:
+            return each
+    return open_to_all[0] if len(open_to_all) == 1 else None
+
+
+def why_unmatched(failure: Failure) -> str:
+    if origin := failure.arrival.origin:
+        return f"unknown origin: no interface on this retry queue has the source {one_line(origin, 160)}"
+    return "unknown origin: no single interface on this retry queue matches the message"
