@@ -1,0 +1,145 @@
+"""An AWS for tests and the demo: moto behind a strict layer, served on loopback from a thread."""
+
+import os
+import socket
+import threading
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, Self
+
+import boto3
+from botocore.config import Config
+from moto.moto_server.werkzeug_app import MotoRequestHandler
+from werkzeug.serving import BaseWSGIServer, make_server
+
+from redriver.local.clock import RealClock
+from redriver.local.faults import Faults
+from redriver.local.gateway import Gateway
+from redriver.local.moto_host import session_without_environment
+from redriver.ports import Clock
+
+HOST = "127.0.0.1"
+REGION = "us-east-1"
+_FAKE_KEY = "testing"
+_SHUTDOWN_POLL_SECONDS = 0.05
+
+
+class _QuietHandler(MotoRequestHandler):
+    disable_nagle_algorithm = True
+
+    def log_request(self, code: int | str = "-", size: int | str = "-") -> None:
+        """Requests are counted, not logged."""
+
+
+class EmbeddedAws:
+    """Serves while its `with` block runs. SQS timing and DynamoDB request tokens follow `clock`."""
+
+    def __init__(self, clock: Clock | None = None, port: int = 0) -> None:
+        self._gateway = Gateway(clock or RealClock())
+        self._port = port
+        self._server: BaseWSGIServer | None = None
+        self._clients: dict[str, Any] = {}
+        self._clients_lock = threading.Lock()
+
+    def __enter__(self) -> Self:
+        # Bound here because werkzeug exits the process when a port is taken.
+        with socket.create_server((HOST, self._port), backlog=128) as listener:
+            self._server = make_server(
+                HOST, 0, self._gateway, threaded=True, request_handler=_QuietHandler, fd=listener.fileno()
+            )
+        threading.Thread(
+            target=self._server.serve_forever,
+            args=(_SHUTDOWN_POLL_SECONDS,),
+            name="embedded-aws",
+            daemon=True,
+        ).start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.reset()
+        if self._server is not None:
+            self._server.shutdown()
+            self._server.server_close()
+            self._server = None
+        while self._clients:
+            self._clients.popitem()[1].close()
+
+    @property
+    def clock(self) -> Clock:
+        return self._gateway.clock
+
+    @clock.setter
+    def clock(self, clock: Clock | None) -> None:
+        self._gateway.clock = clock or RealClock()
+
+    @property
+    def faults(self) -> Faults:
+        return self._gateway.faults
+
+    @property
+    def calls(self) -> Counter[str]:
+        """Requests by operation name, failed ones included."""
+        return self._gateway.calls
+
+    @property
+    def endpoint_url(self) -> str:
+        if self._server is None:
+            raise RuntimeError("EmbeddedAws serves only inside its `with` block")
+        return f"http://{HOST}:{self._server.port}"
+
+    def reset(self) -> None:
+        """Forget every resource, fault, observer and count. The clock stays."""
+        self._gateway.reset()
+
+    def environment(self) -> dict[str, str]:
+        return {
+            "AWS_ACCESS_KEY_ID": _FAKE_KEY,
+            "AWS_SECRET_ACCESS_KEY": _FAKE_KEY,
+            "AWS_REGION": REGION,
+            "AWS_DEFAULT_REGION": REGION,
+            "AWS_ENDPOINT_URL": self.endpoint_url,
+            "AWS_EC2_METADATA_DISABLED": "true",
+            "AWS_CONFIG_FILE": os.devnull,
+            "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+            "SAM_CLI_TELEMETRY": "0",
+        }
+
+    @contextmanager
+    def activated(self) -> Iterator[Self]:
+        """Point every AWS client made in this block, and every child process, here and nowhere else."""
+        saved_environment, saved_session = dict(os.environ), boto3.DEFAULT_SESSION
+        exempt = [os.environ.get("no_proxy") or os.environ.get("NO_PROXY"), HOST, "localhost"]
+        no_proxy = "*" if exempt[0] == "*" else ",".join(filter(None, exempt))
+        try:
+            for name in saved_environment:
+                if name.startswith("AWS_"):
+                    del os.environ[name]
+            os.environ.update(self.environment(), no_proxy=no_proxy, NO_PROXY=no_proxy)
+            # The default session remembers the credentials and the profile that it first saw.
+            boto3.DEFAULT_SESSION = None
+            yield self
+        finally:
+            boto3.DEFAULT_SESSION = saved_session
+            for name in os.environ.keys() - saved_environment.keys():
+                del os.environ[name]
+            os.environ.update(saved_environment)
+
+    def client(self, service: str) -> Any:
+        """A boto3 client that never retries, whatever the environment says."""
+        with self._clients_lock:
+            if service not in self._clients:
+                self._clients[service] = session_without_environment().create_client(
+                    service,
+                    region_name=REGION,
+                    endpoint_url=self.endpoint_url,
+                    aws_access_key_id=_FAKE_KEY,
+                    aws_secret_access_key=_FAKE_KEY,
+                    config=Config(
+                        retries={"total_max_attempts": 1},
+                        proxies={},
+                        max_pool_connections=32,
+                        s3={"addressing_style": "path"},
+                    ),
+                )
+            return self._clients[service]

@@ -1,0 +1,30 @@
+"""Limits of S3 and SNS that moto does not enforce."""
+
+import re
+
+from redriver.local.wire import Call, ServiceError
+
+MAX_KEY_BYTES = 1024
+MAX_METADATA_BYTES = 2048
+MAX_NOTIFICATION_BYTES = 262_144
+_SUBJECT = re.compile("[^\x00-\x1f\x7f-\x9f\u2028\u2029]{1,99}")
+
+
+def check_s3(call: Call) -> None:
+    if len(call.params.get("Key", "").encode()) > MAX_KEY_BYTES:
+        raise ServiceError("KeyTooLongError", f"A key is at most {MAX_KEY_BYTES} bytes.")
+    metadata = call.params.get("Metadata", {})
+    if sum(len(name) + len(value) for name, value in metadata.items()) > MAX_METADATA_BYTES:
+        raise ServiceError("MetadataTooLarge", f"User metadata is at most {MAX_METADATA_BYTES} bytes.")
+
+
+def check_sns(call: Call) -> None:
+    if call.operation not in ("Publish", "PublishBatch"):
+        return
+    for name, value in call.params.items():
+        # A batch spells its fields PublishBatchRequestEntries.member.N.Subject.
+        field = name.rpartition(".")[2]
+        if field == "Subject" and not _SUBJECT.fullmatch(value):
+            raise ServiceError("InvalidParameter", "Subject must be one line of 1 to 99 characters.")
+        if field == "Message" and not 0 < len(value.encode()) <= MAX_NOTIFICATION_BYTES:
+            raise ServiceError("InvalidParameter", f"Message must be 1 to {MAX_NOTIFICATION_BYTES} bytes.")
