@@ -3,10 +3,12 @@ PYTHON ?= python3
 UV := $(CURDIR)/.tools/uv/bin/uv
 BIN := .venv/bin
 COMPILE := $(UV) pip compile --quiet --universal --generate-hashes --no-header --no-annotate
+FUNCTION ?= drain
+EVENT ?= events/$(FUNCTION).json
 
 export UV_PYTHON_DOWNLOADS := never
 
-.PHONY: setup demo test lint schema bench lock clean
+.PHONY: setup demo test test-deploy lint lint-template invoke schema bench lock clean
 
 setup: .venv/.ready
 
@@ -16,11 +18,24 @@ demo: setup
 test: setup
 	$(BIN)/pytest -q -n auto --maxprocesses 4 --ignore tests/deploy
 
+test-deploy: setup .tools/sam/.ready .tools/ministack/.ready .tools/ric/.ready
+	$(BIN)/pytest -q tests/deploy
+
 lint: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/mypy scripts
 	$(BIN)/lint-imports
+
+lint-template: setup .tools/sam/.ready
+	$(BIN)/python -m scripts.lint_template
+
+invoke: setup .tools/sam/.ready .tools/ric/.ready
+	$(BIN)/python -m scripts.invoke $(FUNCTION) $(EVENT)
+
+bench: setup
+	$(BIN)/python -m benchmarks.drain
 
 schema: setup
 	$(BIN)/redriver config schema > redriver.schema.json
@@ -28,6 +43,9 @@ schema: setup
 lock: $(UV)
 	$(COMPILE) --python-version 3.11 pyproject.toml --extra local --group dev -o requirements/dev.txt
 	$(COMPILE) --python-version 3.13 --group layer -c requirements/dev.txt -o layers/shared/requirements.txt
+	$(COMPILE) --python-version 3.11 requirements/sam.in -o requirements/sam.txt
+	$(COMPILE) --python-version 3.13 requirements/ministack.in -o requirements/ministack.txt
+	$(COMPILE) --python-version 3.13 requirements/ric.in -o requirements/ric.txt
 
 clean:
 	rm -rf .venv .tools .aws-sam dist
@@ -46,4 +64,16 @@ $(UV): requirements/uv.txt
 	$(UV) venv --quiet --allow-existing --python $(PYTHON) .venv
 	$(UV) pip install --quiet --python .venv --require-hashes -r requirements/dev.txt
 	$(UV) pip install --quiet --python .venv --no-deps --no-build-isolation --editable .
+	touch $@
+
+# Each tool has an environment of its own, so that its pins do not choose what the layer ships.
+.tools/sam/.ready: requirements/sam.txt $(UV)
+	$(UV) venv --quiet --clear --python $(PYTHON) $(@D)
+	$(UV) pip install --quiet --python $(@D) --require-hashes -r $<
+	touch $@
+
+# These two run the functions, so they need the functions' Python.
+.tools/ministack/.ready .tools/ric/.ready: .tools/%/.ready: requirements/%.txt $(UV)
+	python=$$($(PYTHON) scripts/find_python.py) && $(UV) venv --quiet --clear --python "$$python" $(@D)
+	$(UV) pip install --quiet --python $(@D) --require-hashes -r $<
 	touch $@

@@ -1,0 +1,794 @@
+AWSTemplateFormatVersion: "2010-09-09"
+Transform: AWS::Serverless-2016-10-31
+Description: Redriver retries, parks and replays failed queue messages.
+
+Metadata:
+  cfn-lint:
+    config:
+      # These try the empty defaults of Existing* in branches that are taken only when they are set.
+      ignore_checks: [W1030, W1031]
+  AWS::CloudFormation::Interface:
+    ParameterGroups:
+      - Label: {default: Draining}
+        Parameters: [ScheduleMinutes, QueueArns, KmsKeyArns]
+      - Label: {default: Alerts}
+        Parameters: [AlertEmail, BacklogAgeAlarmSeconds]
+      - Label: {default: Retention}
+        Parameters: [CounterRetentionDays, DiscardRetentionDays, ArchiveRetentionDays, LogRetentionDays]
+      - Label: {default: Adopting the data of a deleted stack}
+        Parameters: [ExistingTableName, ExistingTableStreamArn, ExistingBucketName]
+
+# Whole numbers are strings with a pattern, because the type Number also accepts 1.5.
+Parameters:
+  ScheduleMinutes:
+    Type: String
+    Default: "1"
+    AllowedPattern: "[1-9]|[1-5][0-9]|60"
+    ConstraintDescription: must be a whole number from 1 to 60
+    Description: Minutes between runs of the drain, from 1 to 60.
+  QueueArns:
+    Type: String
+    Default: ""
+    AllowedPattern: '(arn:[a-z-]+:sqs:[a-z0-9*?-]+:[0-9*?]+:[\w.*?-]+(,(?!$)|$))*'
+    ConstraintDescription: must be SQS queue ARNs, separated by commas without spaces
+    Description: ARNs of your retry and source queues, separated by commas. Wildcards are allowed.
+  KmsKeyArns:
+    Type: String
+    Default: ""
+    AllowedPattern: '(arn:[a-z-]+:kms:[a-z0-9*?-]+:[0-9*?]+:key/[\w*?-]+(,(?!$)|$))*'
+    ConstraintDescription: must be KMS key ARNs (not aliases), separated by commas without spaces
+    Description: ARNs of the customer managed keys that encrypt those queues, separated by commas.
+  AlertEmail:
+    Type: String
+    Default: ""
+    AllowedPattern: '|[^@\s,]+@[^@\s,]+'
+    ConstraintDescription: must be one e-mail address
+    Description: An address to subscribe to alarms and to digests of parked messages.
+  BacklogAgeAlarmSeconds:
+    Type: Number
+    Default: 900
+    MinValue: 1
+    Description: Raise an alarm when a run leaves behind a message older than this.
+  CounterRetentionDays:
+    Type: String
+    Default: "30"
+    AllowedPattern: "29|[3-9][0-9]|[1-9][0-9]{2,3}"
+    ConstraintDescription: must be a whole number from 29 to 9999
+    Description: >-
+      Days that a finished record stays in the table before it is archived. At least 29, so that
+      a counter outlives a message that spends 14 days in each of its two queues.
+  DiscardRetentionDays:
+    Type: String
+    Default: "30"
+    AllowedPattern: "forever|[1-9][0-9]{0,3}"
+    ConstraintDescription: must be a whole number from 1 to 9999, or forever
+    Description: Days to keep a message that a rule discarded, or forever.
+  ArchiveRetentionDays:
+    Type: String
+    Default: forever
+    AllowedPattern: "forever|[1-9][0-9]{0,3}"
+    ConstraintDescription: must be a whole number from 1 to 9999, or forever
+    Description: Days to keep archived records, or forever.
+  LogRetentionDays:
+    Type: Number
+    Default: 30
+    AllowedValues: [1, 3, 5, 7, 14, 30, 60, 90, 120, 150, 180, 365, 400, 545, 731, 1096, 1827, 2192, 2557, 2922, 3288, 3653]
+    Description: Days to keep the logs of the functions.
+  ExistingTableName:
+    Type: String
+    Default: ""
+    Description: The output TableName of the stack whose data this one adopts.
+  ExistingTableStreamArn:
+    Type: String
+    Default: ""
+    Description: The output TableStreamArn of that stack.
+  ExistingBucketName:
+    Type: String
+    Default: ""
+    Description: The output BucketName of that stack.
+
+Rules:
+  AdoptAllOrNothing:
+    Assertions:
+      - AssertDescription: Set ExistingTableName, ExistingTableStreamArn and ExistingBucketName together.
+        Assert: !Or
+          - !And
+            - !Equals [!Ref ExistingTableName, ""]
+            - !Equals [!Ref ExistingTableStreamArn, ""]
+            - !Equals [!Ref ExistingBucketName, ""]
+          - !And
+            - !Not [!Equals [!Ref ExistingTableName, ""]]
+            - !Not [!Equals [!Ref ExistingTableStreamArn, ""]]
+            - !Not [!Equals [!Ref ExistingBucketName, ""]]
+
+Conditions:
+  CreatesStorage: !Equals [!Ref ExistingTableName, ""]
+  RunsEveryMinute: !Equals [!Ref ScheduleMinutes, "1"]
+  HasQueueArns: !Not [!Equals [!Ref QueueArns, ""]]
+  HasKmsKeyArns: !Not [!Equals [!Ref KmsKeyArns, ""]]
+  HasAlertEmail: !Not [!Equals [!Ref AlertEmail, ""]]
+  DiscardsExpire: !Not [!Equals [!Ref DiscardRetentionDays, forever]]
+  ArchiveExpires: !Not [!Equals [!Ref ArchiveRetentionDays, forever]]
+
+Globals:
+  Function:
+    Runtime: python3.13
+    Architectures: [arm64]
+    Handler: app.handler
+    Layers: [!Ref SharedLayer]
+    Environment:
+      # No POWERTOOLS_SERVICE_NAME: it would add a metric dimension that the alarms do not have.
+      Variables:
+        REDRIVER_STACK: !Ref AWS::StackName
+        REDRIVER_BUCKET: !If [CreatesStorage, !Ref Bucket, !Ref ExistingBucketName]
+
+Resources:
+  # ---- Storage: outlives the stack, unless the very first deployment rolls back ----
+
+  Table:
+    Type: AWS::DynamoDB::Table
+    Condition: CreatesStorage
+    DeletionPolicy: RetainExceptOnCreate
+    UpdateReplacePolicy: Retain
+    Properties:
+      BillingMode: PAY_PER_REQUEST
+      AttributeDefinitions:
+        - {AttributeName: pk, AttributeType: S}
+        - {AttributeName: sk, AttributeType: S}
+        - {AttributeName: due_lane, AttributeType: S}
+        - {AttributeName: due_at, AttributeType: "N"}
+        - {AttributeName: list_shard, AttributeType: S}
+        - {AttributeName: list_order, AttributeType: S}
+      KeySchema:
+        - {AttributeName: pk, KeyType: HASH}
+        - {AttributeName: sk, KeyType: RANGE}
+      GlobalSecondaryIndexes:
+        - IndexName: due
+          KeySchema:
+            - {AttributeName: due_lane, KeyType: HASH}
+            - {AttributeName: due_at, KeyType: RANGE}
+          Projection: {ProjectionType: KEYS_ONLY}
+        - IndexName: listing
+          KeySchema:
+            - {AttributeName: list_shard, KeyType: HASH}
+            - {AttributeName: list_order, KeyType: RANGE}
+          Projection: {ProjectionType: INCLUDE, NonKeyAttributes: [v, kind, data]}
+      TimeToLiveSpecification: {AttributeName: expires_at, Enabled: true}
+      StreamSpecification: {StreamViewType: OLD_IMAGE}
+      # The table has the only copy of a held message.
+      PointInTimeRecoverySpecification: {PointInTimeRecoveryEnabled: true}
+
+  Bucket:
+    Type: AWS::S3::Bucket
+    Condition: CreatesStorage
+    DeletionPolicy: RetainExceptOnCreate
+    UpdateReplacePolicy: Retain
+    Properties:
+      BucketEncryption:
+        ServerSideEncryptionConfiguration:
+          - ServerSideEncryptionByDefault: {SSEAlgorithm: AES256}
+      VersioningConfiguration: {Status: Enabled}
+      OwnershipControls:
+        Rules: [{ObjectOwnership: BucketOwnerEnforced}]
+      PublicAccessBlockConfiguration:
+        BlockPublicAcls: true
+        BlockPublicPolicy: true
+        IgnorePublicAcls: true
+        RestrictPublicBuckets: true
+      LifecycleConfiguration:
+        Rules:
+          - Id: released-bodies
+            Status: Enabled
+            Prefix: held/
+            NoncurrentVersionExpiration: {NoncurrentDays: 1}
+            ExpiredObjectDeleteMarker: true
+          - Id: old-probes
+            Status: Enabled
+            Prefix: probe/
+            NoncurrentVersionExpiration: {NoncurrentDays: 1}
+            ExpiredObjectDeleteMarker: true
+          - !If
+            - DiscardsExpire
+            - Id: discard-retention
+              Status: Enabled
+              Prefix: discarded/
+              ExpirationInDays: !Ref DiscardRetentionDays
+              NoncurrentVersionExpiration: {NoncurrentDays: 1}
+            - !Ref AWS::NoValue
+          - !If
+            - ArchiveExpires
+            - Id: archive-retention
+              Status: Enabled
+              Prefix: archive/
+              ExpirationInDays: !Ref ArchiveRetentionDays
+              NoncurrentVersionExpiration: {NoncurrentDays: 1}
+            - !Ref AWS::NoValue
+
+  BucketTlsPolicy:
+    Type: AWS::S3::BucketPolicy
+    Condition: CreatesStorage
+    DeletionPolicy: RetainExceptOnCreate
+    UpdateReplacePolicy: Retain
+    Properties:
+      Bucket: !Ref Bucket
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Sid: RefusePlainHttp
+            Effect: Deny
+            Principal: "*"
+            Action: s3:*
+            Resource: [!GetAtt Bucket.Arn, !Sub "${Bucket.Arn}/*"]
+            Condition:
+              Bool: {aws:SecureTransport: "false"}
+
+  # ---- The interface `default`, in force until a configuration is pushed ----
+
+  DefaultRetryQueue:
+    Type: AWS::SQS::Queue
+    DeletionPolicy: Delete
+    UpdateReplacePolicy: Delete
+    Properties:
+      SqsManagedSseEnabled: true
+      # Longer than the source queue's, because a redrive policy keeps a message's first enqueue time.
+      MessageRetentionPeriod: 1209600
+
+  DefaultSourceQueue:
+    Type: AWS::SQS::Queue
+    DeletionPolicy: Delete
+    UpdateReplacePolicy: Delete
+    Properties:
+      SqsManagedSseEnabled: true
+      MessageRetentionPeriod: 345600
+      RedrivePolicy:
+        deadLetterTargetArn: !GetAtt DefaultRetryQueue.Arn
+        maxReceiveCount: 3
+
+  # ---- Alerts ----
+
+  # CloudWatch cannot publish to a topic under the AWS managed key, so the topic has its own.
+  AlertKey:
+    Type: AWS::KMS::Key
+    DeletionPolicy: Delete
+    UpdateReplacePolicy: Delete
+    Properties:
+      Description: !Sub Encrypts the alert topic of ${AWS::StackName}
+      EnableKeyRotation: true
+      PendingWindowInDays: 7
+      KeyPolicy:
+        Version: "2012-10-17"
+        Statement:
+          - Sid: DelegateToIam
+            Effect: Allow
+            Principal: {AWS: !Sub "arn:${AWS::Partition}:iam::${AWS::AccountId}:root"}
+            Action: kms:*
+            Resource: "*"
+          - Sid: AlarmsEncrypt
+            Effect: Allow
+            Principal: {Service: cloudwatch.amazonaws.com}
+            Action: [kms:Decrypt, kms:GenerateDataKey*]
+            Resource: "*"
+
+  AlertTopic:
+    Type: AWS::SNS::Topic
+    Properties:
+      KmsMasterKeyId: !GetAtt AlertKey.Arn
+
+  AlertTopicPolicy:
+    Type: AWS::SNS::TopicPolicy
+    Properties:
+      Topics: [!Ref AlertTopic]
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Sid: AlarmsPublish
+            Effect: Allow
+            Principal: {Service: cloudwatch.amazonaws.com}
+            Action: sns:Publish
+            Resource: !Ref AlertTopic
+            Condition:
+              StringEquals: {aws:SourceAccount: !Ref AWS::AccountId}
+
+  AlertEmailSubscription:
+    Type: AWS::SNS::Subscription
+    Condition: HasAlertEmail
+    Properties:
+      TopicArn: !Ref AlertTopic
+      Protocol: email
+      Endpoint: !Ref AlertEmail
+
+  # ---- Code shared by every function ----
+
+  SharedLayer:
+    Type: AWS::Serverless::LayerVersion
+    Metadata:
+      BuildMethod: makefile
+      BuildArchitecture: arm64
+    Properties:
+      LayerName: !Sub ${AWS::StackName}-shared
+      Description: The redriver package and its dependencies
+      ContentUri: layers/shared
+      CompatibleRuntimes: [python3.13]
+      CompatibleArchitectures: [arm64]
+
+  # ---- Drain ----
+  # Roles are written out, because those that SAM generates reach every log group and stream in the account.
+
+  DrainFunction:
+    Type: AWS::Serverless::Function
+    Properties:
+      Description: Drains the retry queues and releases held messages that are due
+      CodeUri: functions/drain
+      Role: !GetAtt DrainRole.Arn
+      MemorySize: 1024
+      Timeout: 900
+      LoggingConfig: {LogGroup: !Ref DrainLogGroup}
+      Environment:
+        Variables:
+          REDRIVER_TABLE: !If [CreatesStorage, !Ref Table, !Ref ExistingTableName]
+          REDRIVER_TOPIC_ARN: !Ref AlertTopic
+          REDRIVER_SCHEDULE_MINUTES: !Ref ScheduleMinutes
+          REDRIVER_DEFAULT_RETRY_QUEUE: !Ref DefaultRetryQueue
+          REDRIVER_DEFAULT_SOURCE_QUEUE: !Ref DefaultSourceQueue
+          REDRIVER_COUNTER_RETENTION_DAYS: !Ref CounterRetentionDays
+          REDRIVER_DISCARD_RETENTION_DAYS: !Ref DiscardRetentionDays
+      # The next tick does the work of a missed one, so a late or repeated run would only pile up.
+      EventInvokeConfig:
+        MaximumRetryAttempts: 0
+        MaximumEventAgeInSeconds: 60
+      Events:
+        Tick:
+          Type: Schedule
+          Properties:
+            Schedule: !If [RunsEveryMinute, rate(1 minute), !Sub "rate(${ScheduleMinutes} minutes)"]
+
+  DrainLogGroup:
+    Type: AWS::Logs::LogGroup
+    DeletionPolicy: Delete
+    UpdateReplacePolicy: Delete
+    Properties:
+      RetentionInDays: !Ref LogRetentionDays
+
+  DrainRole:
+    Type: AWS::IAM::Role
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Principal: {Service: lambda.amazonaws.com}
+            Action: sts:AssumeRole
+      Policies:
+        - PolicyName: drain
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Sid: WriteLogs
+                Effect: Allow
+                Action: [logs:CreateLogStream, logs:PutLogEvents]
+                Resource: !GetAtt DrainLogGroup.Arn
+              # A transaction is authorised by the actions inside it.
+              - Sid: KeepLedger
+                Effect: Allow
+                Action:
+                  - dynamodb:BatchGetItem
+                  - dynamodb:DeleteItem
+                  - dynamodb:PutItem
+                  - dynamodb:Query
+                  - dynamodb:UpdateItem
+                Resource: !Sub
+                  - arn:${AWS::Partition}:dynamodb:${AWS::Region}:${AWS::AccountId}:table/${Name}
+                  - Name: !If [CreatesStorage, !Ref Table, !Ref ExistingTableName]
+              - Sid: FindDueMessages
+                Effect: Allow
+                Action: dynamodb:Query
+                Resource: !Sub
+                  - arn:${AWS::Partition}:dynamodb:${AWS::Region}:${AWS::AccountId}:table/${Name}/index/due
+                  - Name: !If [CreatesStorage, !Ref Table, !Ref ExistingTableName]
+              # Not limited to config/: without this grant S3 reports a missing object as access denied.
+              - Sid: ListKeys
+                Effect: Allow
+                Action: s3:ListBucket
+                Resource: !Sub
+                  - arn:${AWS::Partition}:s3:::${Name}
+                  - Name: !If [CreatesStorage, !Ref Bucket, !Ref ExistingBucketName]
+              - Sid: ReadConfiguration
+                Effect: Allow
+                Action: s3:GetObject
+                Resource: !Sub
+                  - arn:${AWS::Partition}:s3:::${Name}/config/*
+                  - Name: !If [CreatesStorage, !Ref Bucket, !Ref ExistingBucketName]
+              - Sid: KeepHeldBodies
+                Effect: Allow
+                Action: [s3:DeleteObject, s3:GetObject, s3:PutObject]
+                Resource: !Sub
+                  - arn:${AWS::Partition}:s3:::${Name}/held/*
+                  - Name: !If [CreatesStorage, !Ref Bucket, !Ref ExistingBucketName]
+              - Sid: ParkDiscardAndProbe
+                Effect: Allow
+                Action: s3:PutObject
+                Resource:
+                  - !Sub
+                    - arn:${AWS::Partition}:s3:::${Name}/parked/*
+                    - Name: !If [CreatesStorage, !Ref Bucket, !Ref ExistingBucketName]
+                  - !Sub
+                    - arn:${AWS::Partition}:s3:::${Name}/discarded/*
+                    - Name: !If [CreatesStorage, !Ref Bucket, !Ref ExistingBucketName]
+                  - !Sub
+                    - arn:${AWS::Partition}:s3:::${Name}/probe/*
+                    - Name: !If [CreatesStorage, !Ref Bucket, !Ref ExistingBucketName]
+              # These actions cover their batch forms too.
+              - Sid: DrainDefaultRetryQueue
+                Effect: Allow
+                Action:
+                  - sqs:ChangeMessageVisibility
+                  - sqs:DeleteMessage
+                  - sqs:GetQueueAttributes
+                  - sqs:GetQueueUrl
+                  - sqs:ReceiveMessage
+                Resource: !GetAtt DefaultRetryQueue.Arn
+              - Sid: RedriveToDefaultSourceQueue
+                Effect: Allow
+                Action: [sqs:GetQueueAttributes, sqs:GetQueueUrl, sqs:SendMessage]
+                Resource: !GetAtt DefaultSourceQueue.Arn
+              - !If
+                - HasQueueArns
+                - Sid: UseGrantedQueues
+                  Effect: Allow
+                  Action:
+                    - sqs:ChangeMessageVisibility
+                    - sqs:DeleteMessage
+                    - sqs:GetQueueAttributes
+                    - sqs:GetQueueUrl
+                    - sqs:ReceiveMessage
+                    - sqs:SendMessage
+                  Resource: !Split [",", !Ref QueueArns]
+                - !Ref AWS::NoValue
+              - !If
+                - HasKmsKeyArns
+                - Sid: UseQueueKeys
+                  Effect: Allow
+                  Action: [kms:Decrypt, kms:GenerateDataKey]
+                  Resource: !Split [",", !Ref KmsKeyArns]
+                  Condition:
+                    StringLike: {kms:ViaService: sqs.*.amazonaws.com}
+                - !Ref AWS::NoValue
+              - Sid: PublishAlerts
+                Effect: Allow
+                Action: sns:Publish
+                Resource: !Ref AlertTopic
+              - Sid: EncryptAlerts
+                Effect: Allow
+                Action: [kms:Decrypt, kms:GenerateDataKey*]
+                Resource: !GetAtt AlertKey.Arn
+
+  # ---- Archive ----
+
+  ArchiveFunction:
+    Type: AWS::Serverless::Function
+    Properties:
+      Description: Writes records that expired from the table to the bucket
+      CodeUri: functions/archive
+      Role: !GetAtt ArchiveRole.Arn
+      MemorySize: 512
+      Timeout: 120
+      LoggingConfig: {LogGroup: !Ref ArchiveLogGroup}
+      Events:
+        Expiries:
+          Type: DynamoDB
+          Properties:
+            Stream: !If [CreatesStorage, !GetAtt Table.StreamArn, !Ref ExistingTableStreamArn]
+            StartingPosition: TRIM_HORIZON
+            # Large batches, because S3 charges for each object written.
+            BatchSize: 1000
+            MaximumBatchingWindowInSeconds: 60
+            FilterCriteria:
+              Filters:
+                - Pattern: >-
+                    {"eventName": ["REMOVE"],
+                    "userIdentity": {"type": ["Service"], "principalId": ["dynamodb.amazonaws.com"]}}
+            BisectBatchOnFunctionError: true
+            MaximumRetryAttempts: 10
+            # Give up after 20 hours, while the stream (24 hours) still has the records to hand over.
+            MaximumRecordAgeInSeconds: 72000
+            # Only an S3 destination receives the records themselves.
+            DestinationConfig:
+              OnFailure:
+                Destination: !Sub
+                  - arn:${AWS::Partition}:s3:::${Name}
+                  - Name: !If [CreatesStorage, !Ref Bucket, !Ref ExistingBucketName]
+
+  ArchiveLogGroup:
+    Type: AWS::Logs::LogGroup
+    DeletionPolicy: Delete
+    UpdateReplacePolicy: Delete
+    Properties:
+      RetentionInDays: !Ref LogRetentionDays
+
+  ArchiveRole:
+    Type: AWS::IAM::Role
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Principal: {Service: lambda.amazonaws.com}
+            Action: sts:AssumeRole
+      Policies:
+        - PolicyName: archive
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Sid: WriteLogs
+                Effect: Allow
+                Action: [logs:CreateLogStream, logs:PutLogEvents]
+                Resource: !GetAtt ArchiveLogGroup.Arn
+              - Sid: ReadStream
+                Effect: Allow
+                Action: [dynamodb:DescribeStream, dynamodb:GetRecords, dynamodb:GetShardIterator]
+                Resource: !If [CreatesStorage, !GetAtt Table.StreamArn, !Ref ExistingTableStreamArn]
+              # This action cannot be limited to a resource.
+              - Sid: ListStreams
+                Effect: Allow
+                Action: dynamodb:ListStreams
+                Resource: "*"
+              # Lambda names the keys of failed batches, so this is the whole-bucket grant that SAM
+              # generates for an S3 failure destination. The next statement narrows it.
+              - Sid: WriteArchiveAndFailedBatches
+                Effect: Allow
+                Action: [s3:ListBucket, s3:PutObject]
+                Resource:
+                  - !Sub
+                    - arn:${AWS::Partition}:s3:::${Name}
+                    - Name: !If [CreatesStorage, !Ref Bucket, !Ref ExistingBucketName]
+                  - !Sub
+                    - arn:${AWS::Partition}:s3:::${Name}/*
+                    - Name: !If [CreatesStorage, !Ref Bucket, !Ref ExistingBucketName]
+              - Sid: KeepOutOfMessagesAndConfiguration
+                Effect: Deny
+                Action: s3:PutObject
+                Resource:
+                  - !Sub
+                    - arn:${AWS::Partition}:s3:::${Name}/config/*
+                    - Name: !If [CreatesStorage, !Ref Bucket, !Ref ExistingBucketName]
+                  - !Sub
+                    - arn:${AWS::Partition}:s3:::${Name}/discarded/*
+                    - Name: !If [CreatesStorage, !Ref Bucket, !Ref ExistingBucketName]
+                  - !Sub
+                    - arn:${AWS::Partition}:s3:::${Name}/held/*
+                    - Name: !If [CreatesStorage, !Ref Bucket, !Ref ExistingBucketName]
+                  - !Sub
+                    - arn:${AWS::Partition}:s3:::${Name}/parked/*
+                    - Name: !If [CreatesStorage, !Ref Bucket, !Ref ExistingBucketName]
+
+  # ---- Alarms ----
+  # Every run reports its metrics, zeros included. Alarms on them ignore the gaps between runs,
+  # so that one incident is one notification on any schedule.
+
+  ParkedMessagesAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmName: !Sub ${AWS::StackName}-parked-messages
+      AlarmDescription: !Sub >-
+        Messages were parked. They are safe in the bucket, and stay there until someone replays them.
+        First run `redriver --stack ${AWS::StackName} list --state parked` to see why.
+      Namespace: Redriver
+      MetricName: Parked
+      Dimensions: [{Name: Stack, Value: !Ref AWS::StackName}]
+      Statistic: Sum
+      Period: 300
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: ignore
+      AlarmActions: [!Ref AlertTopic]
+
+  BacklogAgeAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmName: !Sub ${AWS::StackName}-backlog-age
+      AlarmDescription: !Sub >-
+        A run left behind a message more than ${BacklogAgeAlarmSeconds} seconds old: failures arrive faster
+        than they are drained, or cannot be sent. SQS deletes a message when its queue's retention ends.
+        First open the dashboard ${Dashboard} to see which interface is flooded or has errors.
+      Namespace: Redriver
+      MetricName: BacklogAgeSeconds
+      Dimensions: [{Name: Stack, Value: !Ref AWS::StackName}]
+      Statistic: Maximum
+      Period: 300
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: !Ref BacklogAgeAlarmSeconds
+      TreatMissingData: ignore
+      AlarmActions: [!Ref AlertTopic]
+
+  DrainErrorsAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmName: !Sub ${AWS::StackName}-drain-errors
+      AlarmDescription: !Sub >-
+        The drain could not use a queue, the table, the bucket or the topic. The messages concerned wait
+        for a later run. First read the errors in the log group ${DrainLogGroup}. If access was denied,
+        add the queue to the parameter QueueArns, or its key to KmsKeyArns.
+      Namespace: Redriver
+      MetricName: Errors
+      Dimensions: [{Name: Stack, Value: !Ref AWS::StackName}]
+      Statistic: Sum
+      Period: 300
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: ignore
+      AlarmActions: [!Ref AlertTopic]
+
+  DrainCrashedAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmName: !Sub ${AWS::StackName}-drain-crashed
+      AlarmDescription: !Sub >-
+        A run of the drain crashed, timed out or ran out of memory. What it had not settled returns to a
+        later run. First read the end of that run in the log group ${DrainLogGroup}.
+      Namespace: AWS/Lambda
+      MetricName: Errors
+      Dimensions: [{Name: FunctionName, Value: !Ref DrainFunction}]
+      Statistic: Sum
+      # Lambda dates an error at the start of its run, so look back further than the timeout.
+      Period: 300
+      EvaluationPeriods: 4
+      DatapointsToAlarm: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: notBreaching
+      AlarmActions: [!Ref AlertTopic]
+
+  DrainSilentAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmName: !Sub ${AWS::StackName}-drain-silent
+      AlarmDescription: !Sub >-
+        No run of the drain has finished for five schedule intervals, so nothing is being retried.
+        First check that the schedule of ${DrainFunction} is enabled and that the function is not throttled.
+        A new stack is in this state until its first run.
+      Namespace: Redriver
+      MetricName: Runs
+      Dimensions: [{Name: Stack, Value: !Ref AWS::StackName}]
+      Statistic: Sum
+      # One five-minute period for each minute of the schedule makes five intervals.
+      Period: 300
+      EvaluationPeriods: !Ref ScheduleMinutes
+      ComparisonOperator: LessThanThreshold
+      Threshold: 1
+      TreatMissingData: breaching
+      AlarmActions: [!Ref AlertTopic]
+
+  ArchiveLagAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmName: !Sub ${AWS::StackName}-archive-lag
+      AlarmDescription: !Sub >-
+        Expired records have waited over an hour to be archived. The table's stream has their last copy,
+        and keeps it for 24 hours. First check ${ArchiveFunction} for errors and throttling.
+      Namespace: AWS/Lambda
+      MetricName: IteratorAge
+      Dimensions: [{Name: FunctionName, Value: !Ref ArchiveFunction}]
+      Statistic: Maximum
+      Period: 300
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 3600000
+      TreatMissingData: notBreaching
+      AlarmActions: [!Ref AlertTopic]
+
+  ArchiveFailedAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmName: !Sub ${AWS::StackName}-archive-failed
+      AlarmDescription: !Sub >-
+        Expired records could not be archived. Lambda tries ten more times, then stores the batch in the
+        bucket under aws/lambda/. First read the error in the log group ${ArchiveLogGroup}.
+      Namespace: AWS/Lambda
+      MetricName: Errors
+      Dimensions: [{Name: FunctionName, Value: !Ref ArchiveFunction}]
+      Statistic: Sum
+      Period: 300
+      EvaluationPeriods: 2
+      DatapointsToAlarm: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: notBreaching
+      AlarmActions: [!Ref AlertTopic]
+
+  # ---- Dashboard ----
+
+  Dashboard:
+    Type: AWS::CloudWatch::Dashboard
+    Properties:
+      # Dashboard names are shared by all regions of an account.
+      DashboardName: !Sub ${AWS::StackName}-${AWS::Region}
+      DashboardBody: !Sub |
+        {"widgets": [
+          {"type": "metric", "width": 12, "height": 6, "properties": {
+            "title": "Messages", "region": "${AWS::Region}", "stat": "Sum", "period": 300,
+            "metrics": [
+              ["Redriver", "Received", "Stack", "${AWS::StackName}"],
+              ["Redriver", "Redriven", "Stack", "${AWS::StackName}"],
+              ["Redriver", "Held", "Stack", "${AWS::StackName}"],
+              ["Redriver", "Parked", "Stack", "${AWS::StackName}"],
+              ["Redriver", "Discarded", "Stack", "${AWS::StackName}"]]}},
+          {"type": "metric", "width": 12, "height": 6, "properties": {
+            "title": "Oldest message left behind (seconds)", "region": "${AWS::Region}", "stat": "Maximum", "period": 300,
+            "annotations": {"horizontal": [{"label": "Alarm", "value": ${BacklogAgeAlarmSeconds}}]},
+            "metrics": [["Redriver", "BacklogAgeSeconds", "Stack", "${AWS::StackName}"]]}},
+          {"type": "metric", "width": 8, "height": 6, "properties": {
+            "title": "Received, by interface", "region": "${AWS::Region}",
+            "metrics": [[{"id": "received", "expression":
+              "SEARCH('{Redriver,Interface,Stack} MetricName=\"Received\" Stack=\"${AWS::StackName}\"', 'Sum', 300)"}]]}},
+          {"type": "metric", "width": 8, "height": 6, "properties": {
+            "title": "Parked, by interface", "region": "${AWS::Region}",
+            "metrics": [[{"id": "parked", "expression":
+              "SEARCH('{Redriver,Interface,Stack} MetricName=\"Parked\" Stack=\"${AWS::StackName}\"', 'Sum', 300)"}]]}},
+          {"type": "metric", "width": 8, "height": 6, "properties": {
+            "title": "Errors, by interface", "region": "${AWS::Region}",
+            "metrics": [[{"id": "errors", "expression":
+              "SEARCH('{Redriver,Interface,Stack} MetricName=\"Errors\" Stack=\"${AWS::StackName}\"', 'Sum', 300)"}]]}},
+          {"type": "metric", "width": 8, "height": 6, "properties": {
+            "title": "Drain runs and errors", "region": "${AWS::Region}", "stat": "Sum", "period": 300,
+            "metrics": [
+              ["Redriver", "Runs", "Stack", "${AWS::StackName}"],
+              ["Redriver", "Errors", "Stack", "${AWS::StackName}"],
+              ["AWS/Lambda", "Errors", "FunctionName", "${DrainFunction}", {"label": "Crashes"}],
+              ["AWS/Lambda", "Throttles", "FunctionName", "${DrainFunction}"]]}},
+          {"type": "metric", "width": 8, "height": 6, "properties": {
+            "title": "Longest drain run (milliseconds)", "region": "${AWS::Region}", "stat": "Maximum", "period": 300,
+            "metrics": [["AWS/Lambda", "Duration", "FunctionName", "${DrainFunction}"]]}},
+          {"type": "metric", "width": 8, "height": 6, "properties": {
+            "title": "Archive", "region": "${AWS::Region}", "stat": "Sum", "period": 300,
+            "metrics": [
+              ["Redriver", "Archived", "Stack", "${AWS::StackName}"],
+              ["AWS/Lambda", "Errors", "FunctionName", "${ArchiveFunction}"],
+              ["AWS/Lambda", "IteratorAge", "FunctionName", "${ArchiveFunction}", {"stat": "Maximum", "yAxis": "right"}]]}}
+        ]}
+
+Outputs:
+  TableName:
+    Description: The ledger of counters and held messages
+    Value: !If [CreatesStorage, !Ref Table, !Ref ExistingTableName]
+  TableStreamArn:
+    Description: The stream that feeds the archive
+    Value: !If [CreatesStorage, !GetAtt Table.StreamArn, !Ref ExistingTableStreamArn]
+  BucketName:
+    Description: The bucket of parked messages, configuration and archive
+    Value: !If [CreatesStorage, !Ref Bucket, !Ref ExistingBucketName]
+  TopicArn:
+    Description: The topic of alarms and digests
+    Value: !Ref AlertTopic
+  DefaultRetryQueueUrl:
+    Description: The retry queue of the interface named default
+    Value: !Ref DefaultRetryQueue
+  DefaultSourceQueueUrl:
+    Description: The source queue of the interface named default
+    Value: !Ref DefaultSourceQueue
+  GrantedQueueArns:
+    Description: The queues that the drain may use, separated by commas
+    Value: !If
+      - HasQueueArns
+      - !Sub ${DefaultRetryQueue.Arn},${DefaultSourceQueue.Arn},${QueueArns}
+      - !Sub ${DefaultRetryQueue.Arn},${DefaultSourceQueue.Arn}
+  ScheduleMinutes:
+    Description: Minutes between runs of the drain
+    Value: !Ref ScheduleMinutes
+  CounterRetentionDays:
+    Description: Days that a finished record stays in the table
+    Value: !Ref CounterRetentionDays
+  DiscardRetentionDays:
+    Description: Days that a discarded message is kept, or forever
+    Value: !Ref DiscardRetentionDays
+  DrainFunctionName:
+    Description: The scheduled function
+    Value: !Ref DrainFunction
+  ArchiveFunctionName:
+    Description: The function that reads the table's stream
+    Value: !Ref ArchiveFunction
+  DashboardName:
+    Description: The CloudWatch dashboard
+    Value: !Ref Dashboard

@@ -1,0 +1,169 @@
+"""What the template promises about parameters, storage and triggers. Emulators drop much of this."""
+
+import json
+
+import pytest
+
+from redriver.local.provision import TABLE_SHAPE, TTL_ATTRIBUTE
+from scripts.toolchain import ROOT
+from tests.deploy.resolved import ResolvedStack, accepts
+
+QUEUE = "arn:aws:sqs:us-east-1:123456789012:orders"
+KEY = "arn:aws:kms:us-east-1:123456789012:key/0a1b2c3d-0000-4000-8000-123456789012"
+ADOPTING = {
+    "ExistingTableName": "old-table",
+    "ExistingTableStreamArn": "old-stream",
+    "ExistingBucketName": "old-bucket",
+}
+
+
+def lifecycle_by_prefix(**parameters: str) -> dict[str, dict]:
+    rules = ResolvedStack(**parameters)["Bucket"]["LifecycleConfiguration"]["Rules"]
+    assert {rule["Status"] for rule in rules} == {"Enabled"}
+    return {rule["Prefix"]: rule for rule in rules}
+
+
+def test_the_table_is_the_one_that_local_tests_run_on():
+    table = ResolvedStack()["Table"]
+    # The API has a switch for the stream. CloudFormation has not.
+    table["StreamSpecification"]["StreamEnabled"] = True
+    assert {name: table[name] for name in TABLE_SHAPE} == TABLE_SHAPE
+    assert table["TimeToLiveSpecification"] == {"AttributeName": TTL_ATTRIBUTE, "Enabled": True}
+
+
+@pytest.mark.parametrize("logical_id", ["Table", "Bucket", "BucketTlsPolicy"])
+def test_data_outlives_the_stack(logical_id):
+    resource = ResolvedStack().resources[logical_id]
+    assert (resource["DeletionPolicy"], resource["UpdateReplacePolicy"]) == ("RetainExceptOnCreate", "Retain")
+
+
+def test_the_bucket_is_private_versioned_and_encrypted():
+    stack = ResolvedStack()
+    bucket = stack["Bucket"]
+    assert list(bucket["PublicAccessBlockConfiguration"].values()) == [True] * 4
+    assert bucket["VersioningConfiguration"] == {"Status": "Enabled"}
+    assert bucket["BucketEncryption"]["ServerSideEncryptionConfiguration"]
+    (statement,) = stack["BucketTlsPolicy"]["PolicyDocument"]["Statement"]
+    assert statement["Effect"] == "Deny"
+    assert statement["Condition"] == {"Bool": {"aws:SecureTransport": "false"}}
+
+
+def test_only_discarded_messages_expire_by_default():
+    rules = lifecycle_by_prefix()
+    expiring = {
+        prefix: rule["ExpirationInDays"] for prefix, rule in rules.items() if "ExpirationInDays" in rule
+    }
+    assert expiring == {"discarded/": "30"}
+
+
+def test_retention_covers_old_versions_and_spares_parked_messages_and_configuration():
+    rules = lifecycle_by_prefix(ArchiveRetentionDays="400", DiscardRetentionDays="7")
+    assert {prefix: rule.get("ExpirationInDays") for prefix, rule in rules.items()} == {
+        "archive/": "400",
+        "discarded/": "7",
+        "held/": None,
+        "probe/": None,
+    }
+    assert all(rule["NoncurrentVersionExpiration"] == {"NoncurrentDays": 1} for rule in rules.values())
+
+
+def test_forever_means_no_rule():
+    assert lifecycle_by_prefix(DiscardRetentionDays="forever").keys() == {"held/", "probe/"}
+
+
+@pytest.mark.parametrize(("minutes", "rate"), [("1", "rate(1 minute)"), ("5", "rate(5 minutes)")])
+def test_the_schedule_minds_the_plural(minutes, rate):
+    stack = ResolvedStack(ScheduleMinutes=minutes)
+    assert stack["DrainFunctionTick"]["ScheduleExpression"] == rate
+    assert stack["DrainFunction"]["Environment"]["Variables"]["REDRIVER_SCHEDULE_MINUTES"] == minutes
+
+
+def test_missed_runs_do_not_pile_up():
+    settings = ResolvedStack()["DrainFunctionEventInvokeConfig"]
+    assert (settings["MaximumRetryAttempts"], settings["MaximumEventAgeInSeconds"]) == (0, 60)
+
+
+def test_the_default_source_queue_hands_failures_to_a_retry_queue_that_keeps_them_longer():
+    stack = ResolvedStack()
+    source, retry = stack["DefaultSourceQueue"], stack["DefaultRetryQueue"]
+    assert source["RedrivePolicy"]["deadLetterTargetArn"] == "<DefaultRetryQueue.Arn>"
+    assert retry["MessageRetentionPeriod"] > source["MessageRetentionPeriod"]
+
+
+def matches(pattern: dict, record: dict) -> bool:
+    return all(
+        matches(wanted, record.get(key, {})) if isinstance(wanted, dict) else record.get(key) in wanted
+        for key, wanted in pattern.items()
+    )
+
+
+def test_the_archive_is_fed_expiries_but_not_ordinary_deletes():
+    (only_filter,) = ResolvedStack()["ArchiveFunctionExpiries"]["FilterCriteria"]["Filters"]
+    pattern = json.loads(only_filter["Pattern"])
+    (record,) = json.loads((ROOT / "events" / "archive.json").read_text())["Records"]
+    assert matches(pattern, record)
+    del record["userIdentity"]
+    assert not matches(pattern, record)
+
+
+def test_a_batch_that_cannot_be_archived_reaches_the_bucket_before_the_stream_drops_it():
+    mapping = ResolvedStack()["ArchiveFunctionExpiries"]
+    assert mapping["DestinationConfig"] == {"OnFailure": {"Destination": "arn:aws:s3:::<Bucket>"}}
+    assert mapping["BisectBatchOnFunctionError"]
+    assert mapping["MaximumRetryAttempts"] > 0
+    assert 0 < mapping["MaximumRecordAgeInSeconds"] < 24 * 3600
+
+
+def test_every_function_logs_to_a_group_with_the_chosen_retention():
+    stack = ResolvedStack(LogRetentionDays="7")
+    groups = [each["LoggingConfig"]["LogGroup"] for each in stack.of_type("AWS::Lambda::Function").values()]
+    assert {stack[group.strip("<>")]["RetentionInDays"] for group in groups} == {"7"}
+
+
+def test_an_adopting_stack_is_a_new_stack_with_the_old_names_and_no_storage():
+    expected = json.dumps(
+        {
+            name: resource
+            for name, resource in ResolvedStack().resources.items()
+            if name not in ("Table", "Bucket", "BucketTlsPolicy")
+        }
+    )
+    for new, old in {
+        "<Table>": "old-table",
+        "<Table.StreamArn>": "old-stream",
+        "<Bucket>": "old-bucket",
+    }.items():
+        expected = expected.replace(new, old)
+    assert ResolvedStack(**ADOPTING).resources == json.loads(expected)
+
+
+def test_granted_queues_are_the_default_pair_and_the_parameter():
+    pair = "<DefaultRetryQueue.Arn>,<DefaultSourceQueue.Arn>"
+    assert ResolvedStack().outputs["GrantedQueueArns"] == pair
+    assert ResolvedStack(QueueArns=f"{QUEUE}*").outputs["GrantedQueueArns"] == f"{pair},{QUEUE}*"
+
+
+def test_an_address_is_subscribed_only_when_given():
+    assert not ResolvedStack().of_type("AWS::SNS::Subscription")
+    subscription = ResolvedStack(AlertEmail="ops@example.com")["AlertEmailSubscription"]
+    assert subscription == {"TopicArn": "<AlertTopic>", "Protocol": "email", "Endpoint": "ops@example.com"}
+
+
+@pytest.mark.parametrize(
+    ("parameter", "good", "bad"),
+    [
+        ("ScheduleMinutes", ["1", "15", "60"], ["0", "01", "1.5", "61"]),
+        ("CounterRetentionDays", ["29", "30", "365"], ["28", "29.5", "forever"]),
+        ("DiscardRetentionDays", ["1", "forever"], ["0", "", "never"]),
+        ("ArchiveRetentionDays", ["3650", "forever"], ["0", "", "never"]),
+        (
+            "QueueArns",
+            ["", QUEUE, f"{QUEUE}.fifo,arn:aws:sqs:*:123456789012:billing-*"],
+            ["orders", "*", f"{QUEUE},", f",{QUEUE}", f"{QUEUE}, {QUEUE}", KEY],
+        ),
+        ("KmsKeyArns", ["", KEY, f"{KEY},{KEY}"], ["arn:aws:kms:us-east-1:123456789012:alias/queues"]),
+        ("AlertEmail", ["", "ops@example.com"], ["ops", "a@example.com,b@example.com"]),
+    ],
+)
+def test_bad_parameters_are_refused_before_anything_is_created(parameter, good, bad):
+    assert [value for value in good + bad if accepts(parameter, value)] == good
