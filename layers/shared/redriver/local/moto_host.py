@@ -80,7 +80,8 @@ def _region_catalogue() -> botocore.session.Session:
 
 
 def _take_globals() -> list[tuple[dict[str, Any], dict[str, Any]]]:
-    registries: list[dict[str, Any]] = [*BackendDict._instances, s3_backends.bucket_accounts]
+    in_use = BackendDict._instances  # type: ignore[misc]
+    registries: list[dict[str, Any]] = [*in_use, s3_backends.bucket_accounts]
     taken = [(registry, dict(dict.items(registry))) for registry in registries]
     for registry in registries:
         registry.clear()

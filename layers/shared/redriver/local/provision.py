@@ -71,13 +71,15 @@ def _loopback_client(service: str) -> Any:
     try:
         session = botocore.session.Session()
         session.register_component("data_loader", _API_MODELS)
+        # The mode "auto" would ask the instance metadata service for its region.
+        session.set_config_variable("defaults_mode", "legacy")
         client = session.create_client(
             service,
             region_name=session.get_config_variable("region") or "us-east-1",
             # Explicit keys keep botocore from asking SSO or a metadata service for real ones.
             aws_access_key_id=os.environ.get("AWS_ACCESS_KEY_ID") or "testing",
             aws_secret_access_key=os.environ.get("AWS_SECRET_ACCESS_KEY") or "testing",
-            config=Config(proxies={}, defaults_mode="legacy", s3={"addressing_style": "path"}),
+            config=Config(proxies={}, s3={"addressing_style": "path"}),
         )
     except (BotoCoreError, ValueError) as error:
         raise ConfigError(f"The AWS settings cannot be used: {error}") from error

@@ -160,7 +160,8 @@ def _map_size(values: Json) -> int:
 
 
 def _value_size(value: Json) -> int:
-    kind, content = next(iter(value.items()), ("NULL", True))
+    kind = next(iter(value), "NULL")
+    content: Any = value.get(kind)
     match kind:
         case "S":
             return len(content.encode())
