@@ -4,6 +4,7 @@ import json
 
 import pytest
 from botocore.exceptions import ClientError
+from moto.sqs.models import Message
 
 from redriver.local.aws import EmbeddedAws
 from redriver.local.clock import ManualClock
@@ -133,6 +134,19 @@ def test_numbers_lose_their_padding(sqs, sent, received):
     assert (
         receive(sqs, url)[0]["MessageAttributes"] == attribute(received, "Number.price")["MessageAttributes"]
     )
+
+
+def test_digests_agree_with_motos(sqs):
+    reference = Message("id", "é")
+    reference.message_attributes = {
+        "z": {"DataType": "String.label", "StringValue": "é"},
+        "b": {"DataType": "Binary", "BinaryValue": b"\x00\xff"},
+    }
+    url = create(sqs)
+    sent = sqs.send_message(QueueUrl=url, MessageBody="é", MessageAttributes=reference.message_attributes)
+    [received] = receive(sqs, url)
+    assert sent["MD5OfMessageBody"] == received["MD5OfBody"] == reference.body_md5
+    assert sent["MD5OfMessageAttributes"] == received["MD5OfMessageAttributes"] == reference.attribute_md5
 
 
 def test_attributes_come_only_on_request(sqs):
