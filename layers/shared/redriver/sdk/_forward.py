@@ -1,0 +1,102 @@
+"""The function and the decorator that forward a failed message."""
+
+import asyncio
+import functools
+import inspect
+from collections.abc import Callable, Coroutine, Iterable
+from typing import Any, ParamSpec, Protocol, TypeVar, overload
+
+from redriver.sdk import _sqs_queue
+from redriver.sdk._errors import ForwardError
+from redriver.sdk._report import ExtraAttributes, report_on
+from redriver.sdk._sqs_message import Received, snapshot
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+ErrorClasses = type[Exception] | tuple[type[Exception], ...]
+
+
+class _Decorator(Protocol):
+    @overload
+    def __call__(
+        self, handler: Callable[P, Coroutine[Any, Any, R]], /
+    ) -> Callable[P, Coroutine[Any, Any, R | None]]: ...
+
+    @overload
+    def __call__(self, handler: Callable[P, R], /) -> Callable[P, R | None]: ...
+
+
+def forward_failure(
+    message: object,
+    error: BaseException,
+    *,
+    retry_queue: str,
+    client: Any = None,
+    error_type: str | None = None,
+    attributes: ExtraAttributes | None = None,
+) -> None:
+    """Put a message on the retry queue with a report of its failure. Delete it only after this returns.
+
+    `message` is sent as it is now, so pass one that has not been changed. `retry_queue` is a name, a URL or
+    an ARN. `attributes` are added where there is room. Raises ForwardError if the send is not confirmed.
+    """
+    _forward(_first_message([message]), error, retry_queue, client, error_type, attributes or {})
+
+
+def forward_failures(retry_queue: str, *, client: Any = None, on: ErrorClasses = Exception) -> _Decorator:
+    """Decorate a handler of one message, so that a failure is forwarded and the call returns None.
+
+    The message is copied before the handler runs. Exceptions other than `on` pass through, and so does
+    ForwardError: then the message must stay on its queue.
+    """
+    if not isinstance(retry_queue, str):
+        raise TypeError('name the retry queue: @forward_failures("orders-retry")')
+
+    def decorate(handler: Callable[..., Any]) -> Any:
+        @functools.wraps(handler)
+        def guarded(*args: Any, **kwargs: Any) -> Any:
+            received = _first_message([*args, *kwargs.values()])
+            try:
+                return handler(*args, **kwargs)
+            except ForwardError:
+                raise
+            except on as error:
+                _forward(received, error, retry_queue, client, None, {})
+                return None
+
+        @functools.wraps(handler)
+        async def guarded_async(*args: Any, **kwargs: Any) -> Any:
+            received = _first_message([*args, *kwargs.values()])
+            try:
+                return await handler(*args, **kwargs)
+            except ForwardError:
+                raise
+            except on as error:
+                await asyncio.to_thread(_forward, received, error, retry_queue, client, None, {})
+                return None
+
+        return guarded_async if inspect.iscoroutinefunction(handler) else guarded
+
+    return decorate
+
+
+def _first_message(candidates: Iterable[object]) -> Received:
+    for candidate in candidates:
+        if received := snapshot(candidate):
+            return received
+    raise TypeError(
+        "expected one SQS message: an item of receive_message's Messages, "
+        "an item of a Lambda event's Records, or a Powertools SQSRecord"
+    )
+
+
+def _forward(
+    received: Received,
+    error: BaseException,
+    retry_queue: str,
+    client: Any,
+    error_type: str | None,
+    extras: ExtraAttributes,
+) -> None:
+    _sqs_queue.send(received, report_on(received.message, error, error_type, extras), retry_queue, client)

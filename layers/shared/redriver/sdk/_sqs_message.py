@@ -1,0 +1,145 @@
+"""Reading an SQS message in the shapes that consumers get, and writing it out with its failure."""
+
+import base64
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from redriver.core.message import ERROR_MESSAGE, ERROR_TYPE, RETRY_COUNT, Header, Message
+from redriver.core.text import digest, escaped
+from redriver.sdk._errors import ForwardError
+from redriver.sdk._report import REPORT_NAMES, Report, cut
+
+MAX_ATTRIBUTES = 10
+MAX_MESSAGE_BYTES = 1_048_576
+
+logger = logging.getLogger("redriver.sdk")
+
+
+@dataclass(frozen=True, slots=True)
+class Received:
+    """A copy that shares nothing mutable with what the handler holds."""
+
+    id: str
+    message: Message
+    has_system_attributes: bool
+
+
+def snapshot(candidate: object) -> Received | None:
+    """Copy a boto3 message, a Lambda record or a Powertools record. None for anything else."""
+    record = getattr(candidate, "raw_event", candidate)
+    if not isinstance(record, Mapping):
+        return None
+    if "MessageId" in record and "Body" in record:
+        headers = {
+            name: _header(value["DataType"], value.get("StringValue"), value.get("BinaryValue"))
+            for name, value in (record.get("MessageAttributes") or {}).items()
+        }
+        return _received(record["MessageId"], record["Body"], headers, record.get("Attributes"))
+    if "messageId" in record and "body" in record:
+        headers = {
+            name: _header(
+                value["dataType"], value.get("stringValue"), base64.b64decode(value.get("binaryValue") or "")
+            )
+            for name, value in (record.get("messageAttributes") or {}).items()
+        }
+        return _received(record["messageId"], record["body"], headers, record.get("attributes"))
+    return None
+
+
+def _header(data_type: str, text: str | None, data: bytes | None) -> Header:
+    return Header(data_type, bytes(data or b"") if data_type.startswith("Binary") else text)
+
+
+def _received(message_id: str, body: object, headers: dict[str, Header], system: Any) -> Received:
+    if not isinstance(body, str):
+        raise TypeError(f"the message's body must be the text received, not {type(body).__name__}")
+    group = (system or {}).get("MessageGroupId")
+    return Received(message_id, Message(body.encode(), headers, group), has_system_attributes=bool(system))
+
+
+def size_with(received: Received, report: Report) -> int:
+    """The message's size if the whole report were added."""
+    headers = _own_headers(received)
+    return len(received.message.body) + _size(_additions(report) | headers)
+
+
+def send_arguments(received: Received, report: Report, *, fifo: bool, max_bytes: int) -> dict[str, Any]:
+    """The arguments of send_message, but for the queue. The trace header is left behind on purpose.
+
+    It carries Lambda's count of loops, and would get the consumer blocked after some sixteen retries.
+    """
+    arguments: dict[str, Any] = {
+        "MessageBody": received.message.body.decode(),
+        "MessageAttributes": {
+            name: {
+                "DataType": header.type,
+                "BinaryValue" if isinstance(header.value, bytes) else "StringValue": header.value,
+            }
+            for name, header in _fitted_headers(received, report, max_bytes).items()
+        },
+    }
+    if received.message.group:
+        arguments["MessageGroupId"] = received.message.group
+    if fifo:
+        if not received.has_system_attributes:
+            raise ForwardError(
+                f"The group of message {received.id} is unknown: "
+                'receive with MessageSystemAttributeNames=["All"] to forward to a FIFO queue'
+            )
+        # Each send to the source queue gets a new message id, and a redelivery keeps it.
+        arguments["MessageDeduplicationId"] = digest("forward", received.id)
+        arguments.setdefault("MessageGroupId", digest("group", received.id))
+    return arguments
+
+
+def _fitted_headers(received: Received, report: Report, max_bytes: int) -> dict[str, Header]:
+    headers = _own_headers(received)
+    room = max_bytes - len(received.message.body) - _size(headers)
+    left_out = []
+    for name, header in _additions(report).items():
+        if name in headers:
+            continue
+        if name == ERROR_MESSAGE:
+            header = Header(header.type, cut(header.text(), room - len(name) - len(header.type)))
+        size = _size({name: header})
+        if header.value and size <= room and len(headers) < MAX_ATTRIBUTES:
+            headers[name] = header
+            room -= size
+        else:
+            left_out.append(name)
+    if left_out:
+        logger.warning("Message %s has no room for %s", received.id, ", ".join(left_out))
+    return headers
+
+
+def _own_headers(received: Received) -> dict[str, Header]:
+    # The last failure's report goes even where the new one will not fit: it would be read as this one's.
+    return {name: header for name, header in received.message.headers.items() if name not in REPORT_NAMES}
+
+
+def _additions(report: Report) -> dict[str, Header]:
+    """In the order in which they claim room."""
+    additions = {
+        ERROR_TYPE: Header("String", report.error_type),
+        RETRY_COUNT: Header("Number", str(report.retry_count)),
+        ERROR_MESSAGE: Header("String", report.error_message),
+    }
+    for name, value in report.extras.items():
+        if isinstance(value, int):
+            additions[name] = Header("Number", str(int(value)))
+        elif isinstance(value, bytes):
+            additions[name] = Header("Binary", value)
+        else:
+            additions[name] = Header("String", escaped(value, keep="\t\n\r"))
+    # SQS refuses an empty value.
+    return {name: header for name, header in additions.items() if header.value}
+
+
+def _size(headers: Mapping[str, Header]) -> int:
+    return sum(
+        len(f"{name}{header.type}".encode())
+        + len(header.value if isinstance(header.value, bytes) else header.text().encode())
+        for name, header in headers.items()
+    )
