@@ -34,9 +34,8 @@ def is_twin(story: Story, position: Position, latest: OpenRedrive | None, arriva
     """
     if (position.generation, position.attempt) >= (story.generation, story.redrives):
         return False
-    copies_sent = sum(
-        (step.generation, step.attempt) == (position.generation, position.attempt) for step in story.history
-    )
+    sent = [step for step in story.history if step.due_at is not None]
+    copies_sent = sum(Position(step.generation, step.attempt) == position for step in sent)
     twins_seen = sum(step.twin_of == str(position) for step in story.history)
     if twins_seen < max(copies_sent - 1, 1):
         return True

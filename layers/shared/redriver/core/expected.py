@@ -19,7 +19,7 @@ def match_key(interface: str, policy: Policy, failure: Failure, body_hash: str) 
 
 
 def could_be_return(redrive: OpenRedrive, arrival: Arrival, run: str) -> bool:
-    if redrive.run == run and (arrival.enqueued_at is None or redrive.sent_at > arrival.received_at):
+    if redrive.run == run and (arrival.enqueued_at is None or redrive.sent_at >= arrival.received_at):
         return False
     if arrival.enqueued_at is None:
         return redrive.visible_at <= arrival.received_at + CLOCK_SKEW_SECONDS

@@ -77,7 +77,7 @@ class Failure:
         if number is None or number < 0 or number != number.to_integral_value():
             self.notes.append(f"RetryCount '{one_line(text, 24)}' is not a count and was ignored")
             return 0
-        return int(min(number, MAX_COUNT))
+        return MAX_COUNT if number > MAX_COUNT else int(number)
 
     def _read_stamp(self) -> Stamp | None:
         text = self._attribute(STAMP)

@@ -66,6 +66,7 @@ class Interface:
     retry_queue: str
     source_queue: str
     broker: str = "sqs"
+    ordered: bool = False
     match: tuple[Condition, ...] = ()
     policy: Policy = field(default_factory=Policy)
 

@@ -2,7 +2,7 @@
 
 import zlib
 from dataclasses import dataclass, field
-from typing import ClassVar, Literal, NamedTuple, TypeAlias
+from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias
 
 from redriver.core.stamp import Stamp
 from redriver.core.text import masked
@@ -130,7 +130,7 @@ class Entry:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class OpenRedrive:
-    message_id: str | None
+    message_id: str | None = None
     """None once several have been merged to keep the item small."""
     generation: int
     attempt: int
@@ -138,7 +138,6 @@ class OpenRedrive:
     started_at: float
     sent_at: float
     visible_at: float
-    entry: str | None = None
     run: str | None = None
     copies: int = 1
 
@@ -257,6 +256,17 @@ class Notice:
     def key(self) -> Key:
         first = self.lines[0]
         return Key(self.partition(self.interface, shard_of(first.id)), f"{first.at:015.3f}#{first.id}")
+
+
+@dataclass(frozen=True, slots=True)
+class Expired:
+    """A record that TTL has removed, on its way to the archive."""
+
+    id: str
+    """The same each time the stream delivers this removal."""
+    kind: str
+    at: float
+    fields: dict[str, Any]
 
 
 Record: TypeAlias = Story | Entry | Expected | Group | Slot | Lane | AlertTimer | Notice

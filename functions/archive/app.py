@@ -1,0 +1,3 @@
+from redriver.handlers import archive_handler as handler
+
+__all__ = ["handler"]

@@ -1,0 +1,3 @@
+from redriver.cli.main import main
+
+main(prog_name="redriver")

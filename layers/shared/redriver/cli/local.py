@@ -1,0 +1,81 @@
+"""`redriver demo` and `redriver local`."""
+
+import importlib.util
+import shlex
+import signal
+import sys
+import threading
+from dataclasses import asdict
+
+import click
+
+from redriver.cli import output
+from redriver.cli.session import Session, global_options, pass_session
+from redriver.core.errors import ConfigError
+from redriver.local.provision import provision as create_resources
+
+
+@click.group()
+@global_options
+def local() -> None:
+    """Run Redriver with no AWS account."""
+
+
+@local.command()
+@click.option("--port", type=click.IntRange(0, 65535), default=0, help="Default: any free port.")
+@global_options
+@pass_session
+def up(session: Session, port: int) -> None:
+    """Keep an embedded AWS running on loopback, and print its environment."""
+    _require_extra()
+    from redriver.local.aws import EmbeddedAws
+
+    stop = threading.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: stop.set())
+    with EmbeddedAws(port=port) as aws, aws.activated():
+        _print_variables(session, aws.environment() | create_resources())
+        output.note("Paste these into another shell. Ctrl-C stops the embedded AWS and forgets its contents.")
+        stop.wait()
+
+
+@local.command()
+@global_options
+@pass_session
+def provision(session: Session) -> None:
+    """Create the table, bucket, topic and default queues on the loopback AWS_ENDPOINT_URL."""
+    _print_variables(session, create_resources())
+
+
+@click.command()
+@global_options
+@pass_session
+def demo(session: Session) -> None:
+    """Run the real handlers against a flaky consumer, on an embedded AWS."""
+    _require_extra()
+    from redriver.local.demo import run_demo
+
+    result = run_demo(output.note)
+
+    def show() -> None:
+        output.say()
+        rows = (
+            (each.order, each.trouble, each.deliveries, each.outcome, each.detail) for each in result.orders
+        )
+        output.table(("order", "trouble", "deliveries", "outcome", "detail"), rows)
+        output.say(f"\nThe first alert that was published:\n\n{result.alert}\n")
+        for check, holds in result.checks.items():
+            output.say(f"{'ok    ' if holds else 'FAILED'}  {check}")
+
+    session.report(asdict(result) | {"balanced": result.balanced}, show)
+    sys.exit(0 if result.balanced else 1)
+
+
+def _print_variables(session: Session, variables: dict[str, str]) -> None:
+    lines = "\n".join(f"export {name}={shlex.quote(value)}" for name, value in variables.items())
+    session.report(variables, lambda: output.say(lines))
+
+
+def _require_extra() -> None:
+    if not all(importlib.util.find_spec(module) for module in ("moto", "flask")):
+        raise ConfigError("this command needs the extra `local`: in a checkout, pip install '.[local]'")

@@ -1,0 +1,40 @@
+"""The entry point, and the one place where errors become exit statuses."""
+
+import logging
+from typing import Any
+
+import click
+
+from redriver.cli import config, local, messages, output
+from redriver.cli.session import Session, global_options
+from redriver.core.errors import ConfigError, RedriverError
+
+FAILED = 1
+BAD_USAGE = 2
+
+
+class _Redriver(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except RedriverError as error:
+            output.note(f"error: {error}")
+            if ctx.ensure_object(Session).as_json:
+                output.print_json({"error": str(error)})
+            ctx.exit(BAD_USAGE if isinstance(error, ConfigError) else FAILED)
+
+
+@click.group(cls=_Redriver, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="redriver")
+@global_options
+def main() -> None:
+    """Retry, park and replay failed queue messages.
+
+    Exit status: 0 done, 1 something failed, 2 bad usage or configuration.
+    """
+    # Commands print a run's problems themselves.
+    logging.getLogger("redriver").addHandler(logging.NullHandler())
+
+
+for _command in (*messages.COMMANDS, config.config, local.local, local.demo):
+    main.add_command(_command)

@@ -1,0 +1,160 @@
+"""The commands that move and show messages."""
+
+import sys
+from itertools import islice
+from typing import Any
+
+import click
+
+from redriver.cli import output
+from redriver.cli.session import Session, configuration, global_options, pass_session
+from redriver.core import documents
+from redriver.core.errors import ConfigError, FormatError
+from redriver.core.text import escaped, iso_time
+from redriver.services import lookup
+from redriver.services.drain import Limits
+from redriver.services.replay import replay_all, replay_ids
+
+_interface_option = click.option("--interface", metavar="NAME", help="Only this interface.")
+
+
+@click.command()
+@click.option(
+    "--seconds",
+    type=click.FloatRange(1, 86400),
+    help="The time until the next run: this one waits for nothing later. Default: the stack's schedule.",
+)
+@global_options
+@pass_session
+def drain(session: Session, seconds: float | None) -> None:
+    """Do one scheduled run here: take in failures, then send all that is due."""
+    tally = session.application().drain(Limits(seconds) if seconds else None)
+    for problem in tally.problems:
+        output.note(f"error: {problem}")
+    totals = tally.totals()
+    session.report(totals, lambda: output.say(", ".join(f"{name} {count}" for name, count in totals.items())))
+    sys.exit(1 if totals["errors"] else 0)
+
+
+@click.command("list")
+@click.option("--state", type=click.Choice(lookup.STORED_STATES), default="parked", show_default=True)
+@_interface_option
+@click.option("--limit", type=click.IntRange(1), help="At most this many.")
+@global_options
+@pass_session
+def list_messages(session: Session, state: str, interface: str | None, limit: int | None) -> None:
+    """List parked, held or discarded messages, by interface and oldest first."""
+    found = list(islice(lookup.listed(session.application().stack, state, interface), limit))
+    unreadable = [each for each in found if isinstance(each, FormatError)]
+    rows = [documents.summary(each) for each in found if not isinstance(each, FormatError)]
+    when = "due_at" if state == "held" else "at"
+
+    def show() -> None:
+        if not rows:
+            output.say(f"No message is {state}.")
+            return
+        columns = ("id", "interface", when, "attempts", "error_type", "reason")
+        cells = ([*(row[name] for name in columns), output.labelled(row["business_ids"])] for row in rows)
+        output.table([*columns, "business_ids"], cells)
+
+    session.report(rows, show)
+    for error in unreadable:
+        output.note(f"error: {error}")
+    sys.exit(1 if unreadable else 0)
+
+
+@click.command()
+@click.argument("message_id", metavar="ID")
+@global_options
+@pass_session
+def show(session: Session, message_id: str) -> None:
+    """Show one message and its history."""
+    shown = lookup.show(session.application().stack, message_id)
+    session.report(shown, lambda: _print_message(shown))
+
+
+@click.command()
+@click.argument("ids", metavar="[ID]...", nargs=-1)
+@click.option("--all", "everything", is_flag=True, help="Every parked message.")
+@_interface_option
+@click.option("--yes", is_flag=True, help="Do not ask first.")
+@global_options
+@pass_session
+def replay(
+    session: Session, ids: tuple[str, ...], everything: bool, interface: str | None, yes: bool
+) -> None:
+    """Send parked messages again, each with a fresh retry budget."""
+    if bool(ids) == everything or (ids and interface):
+        raise click.UsageError("give either ids, or --all with an optional --interface")
+    application = session.application()
+    if everything and not yes:
+        if not sys.stdin.isatty():
+            raise ConfigError("replay --all asks first, and there is no terminal to ask on: add --yes")
+        count = sum(1 for _ in lookup.listed(application.stack, "parked", interface))
+        click.confirm(f"Replay {count} parked messages?", abort=True, err=True)
+    with application.start_run() as run:
+        report = replay_all(run, interface) if everything else replay_ids(run, ids)
+    for problem in (
+        *run.tally.problems,
+        *(f"{key}: {why}" for key, why in islice(report.failures.items(), 20)),
+    ):
+        output.note(f"error: {problem}")
+    counts = {"replayed": report.replayed, "queued": report.queued, "failed": len(report.failures)}
+    summary = ", ".join(f"{name} {count}" for name, count in counts.items())
+    session.report(counts | {"failures": report.failures}, lambda: output.say(summary))
+    sys.exit(1 if report.failures else 0)
+
+
+@click.command()
+@global_options
+@pass_session
+def status(session: Session) -> None:
+    """Show what became of every failure, by interface.
+
+    failures + replays = the sum of the other columns. A redrive that has not come back is
+    "not_seen_again": Redriver cannot tell whether the consumer processed it.
+    """
+    application = session.application()
+    rows = lookup.status(application.stack, configuration(application))
+    session.report(rows, lambda: output.table(list(rows[0]), (list(row.values()) for row in rows)))
+
+
+@click.command()
+@global_options
+@pass_session
+def groups(session: Session) -> None:
+    """Count parked messages by cause."""
+    application = session.application()
+    rows = lookup.causes(application.stack, configuration(application))
+    columns = ("count", "interface", "cause")
+    cells = [[row[name] for name in columns] for row in rows]
+    session.report(
+        rows, lambda: output.table(columns, cells) if rows else output.say("No message is parked.")
+    )
+
+
+def _print_message(shown: dict[str, Any]) -> None:
+    fields = {name: value for name, value in shown.items() if name not in ("history", "arrival", "message")}
+    fields["business_ids"] = output.labelled(shown["business_ids"])
+    fields["group"] = shown.get("message", {}).get("group")
+    for name, value in fields.items():
+        if value not in (None, ""):
+            output.say(f"{name:<13}{escaped(str(value))}")
+    output.say()
+    columns = ("failures", "outcome", "rule", "reason", "error_type", "error_text")
+    output.table(
+        ["at", *columns],
+        ([iso_time(step["at"]), *(step[name] for name in columns)] for step in shown["history"]),
+    )
+    message = shown.get("message")
+    if message is None:
+        return
+    if message["attributes"]:
+        output.say()
+        rows = ([name, *header.values()] for name, header in message["attributes"].items())
+        output.table(["attribute", "type", "value"], rows)
+    output.say("\nbody" if "body" in message else "\nbody, in base64")
+    output.say(message["body"] if "body" in message else message["body_base64"])
+
+
+COMMANDS = (drain, list_messages, show, replay, status, groups)

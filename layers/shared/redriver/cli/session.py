@@ -1,0 +1,70 @@
+"""What every command shares: the global options, and the application that they describe."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from redriver.aws import Clients
+from redriver.cli import output
+from redriver.config.file import load_config_file
+from redriver.core.policy import Configuration
+from redriver.ports import Clock
+from redriver.wiring import Application, stack_variables
+
+CommandT = TypeVar("CommandT", bound=Callable[..., Any])
+
+
+@dataclass(slots=True)
+class Session:
+    stack: str | None = None
+    config: Path | None = None
+    as_json: bool = False
+    clock: Clock | None = None
+
+    def application(self, *, use_config_file: bool = True) -> Application:
+        config = load_config_file(self.config).configuration if self.config and use_config_file else None
+        clients = Clients()
+        variables = stack_variables(self.stack, clients) if self.stack else os.environ
+        return Application(variables, config=config, clock=self.clock, clients=clients)
+
+    def report(self, value: object, show: Callable[[], None]) -> None:
+        if self.as_json:
+            output.print_json(value)
+        else:
+            show()
+
+
+def configuration(application: Application) -> Configuration:
+    return application.configuration(lambda error: output.warn(str(error)))
+
+
+def _remember(context: click.Context, parameter: click.Parameter, value: object) -> None:
+    if value:
+        setattr(context.ensure_object(Session), str(parameter.name), value)
+
+
+def global_options(command: CommandT) -> CommandT:
+    """They work before the command's name and after it."""
+    shared: dict[str, Any] = {"callback": _remember, "expose_value": False}
+    for option in (
+        click.option("--json", "as_json", is_flag=True, help="Print one JSON value.", **shared),
+        click.option(
+            "--config",
+            type=click.Path(path_type=Path),
+            metavar="FILE",
+            help="Use this file, not the pushed one.",
+            **shared,
+        ),
+        click.option(
+            "--stack", metavar="NAME", help="The deployed stack. Default: REDRIVER_* variables.", **shared
+        ),
+    ):
+        command = option(command)
+    return command
+
+
+pass_session = click.make_pass_decorator(Session, ensure=True)

@@ -1,0 +1,69 @@
+"""Where a stack's resources are: the functions' environment variables, or the stack's outputs."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from redriver.core.errors import ConfigError
+from redriver.core.policy import Configuration, Interface, Retention
+
+OUTPUT_VARIABLES = {
+    "TableName": "REDRIVER_TABLE",
+    "BucketName": "REDRIVER_BUCKET",
+    "TopicArn": "REDRIVER_TOPIC_ARN",
+    "DefaultRetryQueueUrl": "REDRIVER_DEFAULT_RETRY_QUEUE",
+    "DefaultSourceQueueUrl": "REDRIVER_DEFAULT_SOURCE_QUEUE",
+    "GrantedQueueArns": "REDRIVER_GRANTED_QUEUES",
+    "ScheduleMinutes": "REDRIVER_SCHEDULE_MINUTES",
+    "CounterRetentionDays": "REDRIVER_COUNTER_RETENTION_DAYS",
+    "DiscardRetentionDays": "REDRIVER_DISCARD_RETENTION_DAYS",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Environment:
+    variables: Mapping[str, str]
+
+    def require(self, name: str) -> str:
+        if value := self.variables.get(name):
+            return value
+        raise ConfigError(f"{name} is not set: pass --stack NAME, or set the REDRIVER_* variables")
+
+    @property
+    def stack_name(self) -> str | None:
+        return self.variables.get("REDRIVER_STACK") or None
+
+    @property
+    def tick_seconds(self) -> float:
+        return self._number("REDRIVER_SCHEDULE_MINUTES", 1) * 60
+
+    @property
+    def retention(self) -> Retention:
+        for_ever = self.variables.get("REDRIVER_DISCARD_RETENTION_DAYS") == "forever"
+        discard_days = math.inf if for_ever else self._number("REDRIVER_DISCARD_RETENTION_DAYS", 30)
+        return Retention(self._number("REDRIVER_COUNTER_RETENTION_DAYS", 30) * 86400, discard_days * 86400)
+
+    @property
+    def granted_queues(self) -> list[str] | None:
+        """None where there is no stack to ask."""
+        granted = self.variables.get("REDRIVER_GRANTED_QUEUES")
+        return None if granted is None else [arn.strip() for arn in granted.split(",") if arn.strip()]
+
+    def default_configuration(self) -> Configuration:
+        """What is in force until the first push."""
+        retry = self.variables.get("REDRIVER_DEFAULT_RETRY_QUEUE")
+        source = self.variables.get("REDRIVER_DEFAULT_SOURCE_QUEUE")
+        if not retry or not source:
+            raise ConfigError(
+                "no configuration has been pushed: run `redriver config push FILE`, or pass --config"
+            )
+        return Configuration({"default": Interface("default", retry, source)})
+
+    def _number(self, name: str, default: float) -> float:
+        text = self.variables.get(name) or str(default)
+        try:
+            if 0 < (number := float(text)) < math.inf:
+                return number
+        except ValueError:
+            pass
+        raise ConfigError(f"{name} must be a number above 0, not '{text}'")

@@ -1,0 +1,136 @@
+"""Reading a YAML configuration file, with errors that name the line and the key."""
+
+from dataclasses import dataclass
+from pathlib import Path as FilePath
+from typing import Any
+
+import yaml
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from redriver.config.compile import compile_config
+from redriver.config.schema import ConfigFile, Path
+from redriver.core.errors import ConfigError
+from redriver.core.policy import Configuration
+from redriver.core.text import one_line
+
+MAX_BYTES = 256 * 1024
+MAX_VALUES = 100_000
+MAX_DEPTH = 16
+MAX_ERRORS_SHOWN = 10
+_MERGE = "tag:yaml.org,2002:merge"
+_NULL = "tag:yaml.org,2002:null"
+_PLAIN_WORDS = {
+    "missing": "is required",
+    "model_type": "expected keys and values",
+    "dict_type": "expected keys and values",
+    "list_type": "expected a list",
+    "string_type": "expected a single value",
+    "too_short": "must not be empty",
+    "string_too_short": "must not be empty",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class LoadedConfig:
+    text: str
+    settings: dict[str, Any]
+    configuration: Configuration
+
+
+def load_config_file(path: FilePath) -> LoadedConfig:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise ConfigError(f"cannot read {path}: {error.strerror}") from error
+    if len(data) > MAX_BYTES:
+        raise ConfigError(f"{path} is over the limit of {MAX_BYTES // 1024} KiB")
+    return parse_config(data, str(path))
+
+
+def parse_config(data: bytes, source: str) -> LoadedConfig:
+    root, text = _compose(data, source)
+    reader = _Reader(source)
+    settings = reader.value(root, ())
+    try:
+        file = ConfigFile.model_validate(settings)
+    except ValidationError as error:
+        raise ConfigError("\n".join(map(reader.explain, error.errors()[:MAX_ERRORS_SHOWN]))) from error
+    return LoadedConfig(text, settings, compile_config(file))
+
+
+def _compose(data: bytes, source: str) -> tuple[yaml.Node, str]:
+    try:
+        loader = yaml.SafeLoader(data)
+        root = loader.get_single_node()
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        began = f" ({error.context}, from line {error.context_mark.line + 1})" if error.context_mark else ""
+        raise ConfigError(f"{source}, line {line}: not valid YAML: {error.problem}{began}") from error
+    except yaml.reader.ReaderError as error:
+        line = data.count(b"\n", 0, error.position) + 1
+        raise ConfigError(f"{source}, line {line}: {error.reason}; save the file as UTF-8 text") from error
+    except RecursionError as error:
+        raise ConfigError(f"{source} is nested more than {MAX_DEPTH} levels deep") from error
+    if root is None:
+        raise ConfigError(f"{source} is empty")
+    return root, data.decode(loader.encoding or "utf-8").removeprefix("\ufeff")
+
+
+class _Reader:
+    """Builds plain data from YAML nodes. Scalars stay text, so `no` and `007` mean what was typed."""
+
+    def __init__(self, source: str) -> None:
+        self._source = source
+        self._lines: dict[Path, int] = {(): 1}
+        self._values = 0
+
+    def value(self, node: yaml.Node, path: Path, depth: int = 0) -> Any:
+        self._values += 1
+        if self._values > MAX_VALUES or depth > MAX_DEPTH:
+            raise ConfigError(
+                self._at(path[:3], f"expands to over {MAX_VALUES} values or {MAX_DEPTH} levels")
+            )
+        if isinstance(node, yaml.MappingNode):
+            return self._mapping(node, path, depth + 1)
+        if isinstance(node, yaml.SequenceNode):
+            self._lines |= {(*path, index): item.start_mark.line + 1 for index, item in enumerate(node.value)}
+            return [self.value(item, (*path, index), depth + 1) for index, item in enumerate(node.value)]
+        return None if node.tag == _NULL else node.value
+
+    def explain(self, error: ErrorDetails) -> str:
+        path: Path = (*error["loc"], *error.get("ctx", {}).get("path", ()))
+        message = _PLAIN_WORDS.get(error["type"]) or error["msg"].removeprefix("Value error, ")
+        message = message.replace("Input should be", "expected")
+        if isinstance(error["input"], str):
+            message += f", found '{one_line(error['input'], 60)}'"
+        # A short form such as `backoff: 5s` is checked under keys that the user never wrote.
+        while path not in self._lines and error["type"] != "missing":
+            path = path[:-1]
+        return self._at(path, message)
+
+    def _mapping(self, node: yaml.MappingNode, path: Path, depth: int) -> dict[str, Any]:
+        merged: dict[str, Any] = {}
+        own: dict[str, Any] = {}
+        for key, value in sorted(node.value, key=lambda pair: pair[0].tag != _MERGE):
+            line = key.start_mark.line + 1
+            if key.tag == _MERGE:
+                for base in value.value if isinstance(value, yaml.SequenceNode) else [value]:
+                    if not isinstance(base, yaml.MappingNode):
+                        raise ConfigError(f"{self._source}, line {line}: << needs keys and values to merge")
+                    merged = self.value(base, path, depth) | merged
+                continue
+            if not isinstance(key, yaml.ScalarNode):
+                raise ConfigError(f"{self._source}, line {line}: a key must be plain text")
+            here = (*path, key.value)
+            first_line, self._lines[here] = self._lines.get(here), line
+            if key.value in own:
+                raise ConfigError(self._at(here, f"is given twice, first on line {first_line}"))
+            own[key.value] = self.value(value, here, depth)
+        return merged | own
+
+    def _at(self, path: Path, message: str) -> str:
+        line = next(self._lines[path[:end]] for end in range(len(path), -1, -1) if path[:end] in self._lines)
+        key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path).removeprefix(".")
+        return f"{self._source}, line {line}: {one_line(key, 200) + ': ' if key else ''}{message}"

@@ -1,0 +1,221 @@
+"""The configuration file. Descriptions end up in the published JSON Schema."""
+
+import difflib
+from decimal import Decimal
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
+from pydantic_core import PydanticCustomError
+
+from redriver.config.values import Addresses, Duration, MaxAge, Name, Retries, Scalar, SelectorText, Texts
+from redriver.core.errors import FormatError
+from redriver.core.policy import Alerting, Backoff, Policy
+from redriver.core.queue_names import is_sqs_queue, may_be_same_queue
+
+Path = tuple[str | int, ...]
+_DEFAULTS = Policy()
+
+
+def problem_at(path: Path, message: str) -> PydanticCustomError:
+    """An error from a check of a whole section, which points at one key inside it."""
+    return PydanticCustomError("at_key", "{message}", {"path": path, "message": message})
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, data: Any) -> Any:
+        for key in data if isinstance(data, dict) else ():
+            if key not in cls.model_fields:
+                close = difflib.get_close_matches(str(key).lower(), cls.model_fields, n=1)
+                hint = (
+                    f"did you mean {close[0]}?" if close else f"expected one of {', '.join(cls.model_fields)}"
+                )
+                raise problem_at((key,), f"unknown key; {hint}")
+            if data[key] is None:
+                raise problem_at((key,), "has no value")
+        return data
+
+
+class Test(Section):
+    """Every operator that is given must hold."""
+
+    equals: Texts | None = Field(None, description="One of these values, with no wildcards.")
+    glob: Texts | None = Field(None, description="One of these patterns: * is any text, ? any one character.")
+    gt: Decimal | None = None
+    gte: Decimal | None = None
+    lt: Decimal | None = None
+    lte: Decimal | None = None
+    present: bool = Field(True, description="false: the message has no such value.")
+
+    @model_validator(mode="after")
+    def _is_decidable(self) -> Self:
+        if not self.model_fields_set:
+            raise ValueError("expected a value, a list, or an operator such as gt or present")
+        if not self.present and len(self.model_fields_set) > 1:
+            raise ValueError("present: false cannot be combined with another operator")
+        return self
+
+
+def _as_test(value: Any) -> Any:
+    if value is None:
+        raise ValueError("has no value; for a missing one write {present: false}")
+    return value if isinstance(value, dict) else {"glob": value}
+
+
+Tests = dict[
+    SelectorText,
+    Annotated[Test, BeforeValidator(_as_test, json_schema_input_type=Scalar | list[Scalar] | Test)],
+]
+
+
+class BackoffSettings(Section):
+    initial: Duration = Field(Backoff().initial_seconds, description="The wait after the first failure.")
+    factor: float = Field(Backoff().factor, ge=1, le=100)
+    max: Duration | None = Field(None, description="The longest wait: 1h, or `initial` if that is longer.")
+    jitter: float = Field(Backoff().jitter, ge=0, le=1, description="A wait is cut by up to this share.")
+
+    @model_validator(mode="after")
+    def _max_is_reachable(self) -> Self:
+        if "initial" in self.model_fields_set and self.max is not None and self.max < self.initial:
+            raise problem_at(("max",), "is shorter than initial")
+        return self
+
+
+def _as_backoff(value: Any) -> Any:
+    return value if isinstance(value, dict) else {"initial": value, "factor": 1, "jitter": 0}
+
+
+BackoffOrWait = Annotated[
+    BackoffSettings, BeforeValidator(_as_backoff, json_schema_input_type=Duration | BackoffSettings)
+]
+
+
+class RuleSettings(Section):
+    name: Name
+    when: Tests = Field(min_length=1, description="By attribute name or JSON path. All must hold.")
+    then: Literal["retry", "park", "discard"]
+    max_retries: Retries | None = None
+    backoff: BackoffOrWait | None = None
+
+    @model_validator(mode="after")
+    def _settings_have_an_effect(self) -> Self:
+        for key in ("max_retries", "backoff"):
+            if key in self.model_fields_set and self.then != "retry":
+                raise problem_at((key,), "applies only with then: retry")
+        return self
+
+
+class AlertSettings(Section):
+    subject: str = Field(Alerting().subject, min_length=1, description="May use {interface} and {count}.")
+    recipients: Addresses = Field([], description="Who gets this interface's digests by e-mail.")
+    include_error: bool = Field(False, description="Put error text in digests. It may quote the message.")
+
+
+def _as_labelled(value: Any) -> Any:
+    return {each: each for each in map(str, value)} if isinstance(value, list) else value
+
+
+BusinessIds = Annotated[
+    dict[Annotated[str, Field(min_length=1, max_length=64)], SelectorText],
+    Field(max_length=8),
+    BeforeValidator(_as_labelled, json_schema_input_type=dict[str, str] | list[str]),
+]
+
+
+class PolicySettings(Section):
+    rules: list[RuleSettings] = Field([], max_length=200, description="The first match wins.")
+    otherwise: Literal["retry", "park"] = "retry"
+    max_retries: Retries = _DEFAULTS.max_retries
+    backoff: BackoffOrWait = Field(default_factory=lambda: BackoffSettings.model_validate({}))
+    max_age: MaxAge | None = Field(None, description="Park a message this long after its first failure.")
+    identity: SelectorText | None = Field(None, description="Tells messages apart when they lack a stamp.")
+    business_ids: BusinessIds = Field({}, description="Values to show in histories and alerts, by label.")
+    alert: AlertSettings = Field(default_factory=lambda: AlertSettings.model_validate({}))
+    alert_interval: Duration = Field(
+        Alerting().interval_seconds, description="The least time between digests."
+    )
+    breaker: bool = Field(False, description="There is no outage breaker, so only false is accepted.")
+
+    @field_validator("rules")
+    @classmethod
+    def _rule_names_differ(cls, rules: list[RuleSettings]) -> list[RuleSettings]:
+        for position, rule in enumerate(rules):
+            if any(earlier.name == rule.name for earlier in rules[:position]):
+                raise problem_at((position, "name"), f"an earlier rule is named {rule.name} too")
+        return rules
+
+    @field_validator("breaker")
+    @classmethod
+    def _breaker_is_off(cls, breaker: bool) -> bool:
+        if breaker:
+            raise ValueError("this release has no outage breaker")
+        return breaker
+
+
+class InterfaceSettings(PolicySettings):
+    broker: Literal["sqs"] = "sqs"
+    retry_queue: str = Field(description="Where failures arrive: an SQS name, URL or ARN.")
+    source_queue: str = Field(description="Where they go back to.")
+    match: Tests = Field({}, description="Tells apart the interfaces that share a retry queue.")
+
+    @model_validator(mode="after")
+    def _queues_are_usable(self) -> Self:
+        for key in ("retry_queue", "source_queue"):
+            if not is_sqs_queue(getattr(self, key)):
+                raise problem_at((key,), "expected an SQS queue name, URL or ARN")
+        if may_be_same_queue(self.retry_queue, self.source_queue):
+            raise problem_at(
+                ("source_queue",), "is the retry queue itself, so no consumer would see a redrive"
+            )
+        return self
+
+
+class ConfigFile(Section):
+    """Redriver's configuration."""
+
+    model_config = ConfigDict(title="Redriver configuration")
+
+    version: Annotated[Literal[1], BeforeValidator(lambda value: 1 if value == "1" else value)]
+    defaults: PolicySettings = Field(
+        default_factory=lambda: PolicySettings.model_validate({}),
+        description="For each setting that an interface leaves out.",
+    )
+    interfaces: dict[Name, InterfaceSettings] = Field(min_length=1, max_length=500)
+
+    @model_validator(mode="after")
+    def _interfaces_can_be_told_apart(self) -> Self:
+        seen: dict[tuple[str, str, str], str] = {}
+        for name, each in self.interfaces.items():
+            other = seen.setdefault(
+                (each.retry_queue, each.source_queue, repr(sorted(each.match.items()))), name
+            )
+            if other != name:
+                raise problem_at(
+                    ("interfaces", name), f"has the same queues as {other}; give each its own match"
+                )
+        return self
+
+
+def validate_stored(settings: Any, what: str) -> ConfigFile:
+    try:
+        return ConfigFile.model_validate(settings)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise FormatError(
+            f"{what} is not valid: {'.'.join(map(str, first['loc']))}: {first['msg']}"
+        ) from error
+
+
+def json_schema() -> dict[str, Any]:
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **ConfigFile.model_json_schema()}

@@ -1,0 +1,94 @@
+"""The small value types of the configuration file. Scalars arrive as the text that was typed."""
+
+import math
+import re
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, WithJsonSchema
+
+from redriver.core.selectors import as_number, parse_selector
+
+MAX_DURATION_DAYS = 366
+_UNIT_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
+_AMOUNT = r"[0-9]{1,12}(?:\.[0-9]{1,6})?"
+_PART = re.compile(rf"({_AMOUNT}) ?(ms|s|m|h|d) ?")
+_DURATION = re.compile(rf"{_AMOUNT}|(?:{_AMOUNT} ?(?:ms|s|m|h|d) ?){{1,5}}")
+
+
+def parse_duration(value: object) -> float:
+    text = str(value).strip()
+    if not _DURATION.fullmatch(text):
+        raise ValueError("expected a duration such as 0s, 30s, 5m, 1h30m or 2d")
+    parts = _PART.findall(text) or [(text, "s")]
+    seconds = sum(float(amount) * _UNIT_SECONDS[unit] for amount, unit in parts)
+    if seconds > MAX_DURATION_DAYS * 86400:
+        raise ValueError(f"expected a duration of at most {MAX_DURATION_DAYS}d")
+    return seconds
+
+
+def _max_age(value: object) -> float:
+    if value == "unlimited":
+        return math.inf
+    if seconds := parse_duration(value):
+        return seconds
+    raise ValueError("expected a duration above 0s, or unlimited")
+
+
+def _retries(value: object) -> float:
+    if value == "unlimited":
+        return math.inf
+    number = as_number(str(value))
+    if number is None or not 0 <= number <= 1_000_000 or number != number.to_integral_value():
+        raise ValueError("expected a whole number from 0 to 1000000, or unlimited")
+    return int(number)
+
+
+def _selector(text: str) -> str:
+    parse_selector(text)
+    return text
+
+
+def _name(text: str) -> str:
+    if not re.fullmatch(_NAME, text):
+        raise ValueError(
+            "expected a name of up to 64 letters, digits, '_', '.' and '-', starting with a letter or digit"
+        )
+    return text
+
+
+def _address(text: str) -> str:
+    if not re.fullmatch(r"[!-?A-~]{1,64}@[A-Za-z0-9.-]{1,189}", text):
+        raise ValueError("expected an e-mail address")
+    return text
+
+
+def as_list(value: Any) -> Any:
+    return value if isinstance(value, list) else [value]
+
+
+_NAME = "[A-Za-z0-9][A-Za-z0-9_.-]{0,63}"
+_DURATION_SCHEMA = {"type": ["string", "number"], "pattern": f"^({_DURATION.pattern})$", "minimum": 0}
+_UNLIMITED_SCHEMA = {"const": "unlimited"}
+Scalar = str | float | bool
+
+Duration = Annotated[float, PlainValidator(parse_duration), WithJsonSchema(_DURATION_SCHEMA)]
+MaxAge = Annotated[
+    float, PlainValidator(_max_age), WithJsonSchema({"anyOf": [_DURATION_SCHEMA, _UNLIMITED_SCHEMA]})
+]
+Retries = Annotated[
+    float,
+    PlainValidator(_retries),
+    WithJsonSchema({"anyOf": [{"type": "integer", "minimum": 0}, _UNLIMITED_SCHEMA]}),
+]
+Name = Annotated[str, AfterValidator(_name), WithJsonSchema({"type": "string", "pattern": f"^{_NAME}$"})]
+SelectorText = Annotated[str, Field(max_length=256), AfterValidator(_selector)]
+Texts = Annotated[
+    list[Annotated[str, Field(max_length=1024)]],
+    Field(min_length=1),
+    BeforeValidator(as_list, json_schema_input_type=Scalar | list[Scalar]),
+]
+Addresses = Annotated[
+    list[Annotated[str, AfterValidator(_address)]],
+    Field(max_length=20),
+    BeforeValidator(as_list, json_schema_input_type=str | list[str]),
+]

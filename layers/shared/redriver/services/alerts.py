@@ -1,0 +1,103 @@
+"""Digests of parked messages: the first at once, then at most one for each interval."""
+
+import heapq
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from itertools import chain, islice
+
+from redriver.core.digest import MAX_LINES, parked_digest
+from redriver.core.errors import ConflictError, EnvironmentFaultError, FormatError
+from redriver.core.records import INDEX_SHARDS, REGISTRY, AlertTimer, Notice, NoticeLine
+from redriver.ports import Write
+from redriver.services.changes import Changes
+from redriver.services.run import Run
+from redriver.services.scheduler import Job, Task
+
+ALERTS = "alerts"
+# Long enough for a burst to share the first digest.
+GATHER_SECONDS = 5
+PUBLISH_LEASE_SECONDS = 30
+MAX_NOTICES = 10_000
+DELETES_AT_ONCE = 100
+
+
+class AlertJob(Job):
+    """Alerts during a long run. A short one alerts as it ends."""
+
+    pool = ALERTS
+
+    def __init__(self, run: Run) -> None:
+        super().__init__()
+        self._run = run
+        self._parked_seen = 0
+        self._check_at = run.started_at + GATHER_SECONDS
+
+    def keeps_run_alive(self, now: float) -> bool:
+        return False
+
+    def next_task(self, now: float) -> Task | None:
+        if now < self._check_at or (parked := self._run.tally.totals()["parked"]) == self._parked_seen:
+            return None
+        self._parked_seen, self._check_at = parked, now + GATHER_SECONDS
+        return self._send
+
+    def _send(self) -> Callable[[], None]:
+        send_digests(self._run)
+        return lambda: None
+
+    def failed(self, error: Exception) -> None:
+        self._run.tally.error(None, error)
+
+
+def send_digests(run: Run) -> None:
+    now = run.clock.now()
+    for _, (timer, _) in list(run.stack.ledger.partition(REGISTRY)):
+        if isinstance(timer, AlertTimer) and timer.quiet_until <= now:
+            try:
+                _send_digest(run, timer)
+            except EnvironmentFaultError as error:
+                run.tally.error(timer.interface, error)
+
+
+def _send_digest(run: Run, timer: AlertTimer) -> None:
+    """Notices are deleted last: a fault can repeat a digest, and cannot lose one."""
+    lines, count, deletes = _read_notices(run, timer.interface)
+    leased = replace(timer, quiet_until=run.clock.now() + PUBLISH_LEASE_SECONDS)
+    if not count or not _swap_timer(run, timer, leased):
+        return
+    alerting = run.config.policy(timer.interface).alerting
+    command = f"redriver --stack {run.stack.name}" if run.stack.name else "redriver"
+    try:
+        run.stack.notifier.publish(parked_digest(timer.interface, lines, count, alerting, command))
+    except EnvironmentFaultError:
+        _swap_timer(run, leased, timer)
+        raise
+    for start in range(0, len(deletes), DELETES_AT_ONCE):
+        with suppress(ConflictError):
+            run.stack.ledger.commit(deletes[start : start + DELETES_AT_ONCE], {})
+    _swap_timer(run, leased, replace(timer, quiet_until=run.clock.now() + alerting.interval_seconds))
+
+
+def _read_notices(run: Run, interface: str) -> tuple[list[NoticeLine], int, list[Write]]:
+    shards = (run.stack.ledger.partition(Notice.partition(interface, shard)) for shard in range(INDEX_SHARDS))
+    lines: list[NoticeLine] = []
+    count, deletes = 0, []
+    for key, (notice, revision) in islice(chain.from_iterable(shards), MAX_NOTICES):
+        if isinstance(notice, FormatError):
+            run.tally.error(interface, notice)
+        elif isinstance(notice, Notice):
+            lines = heapq.nsmallest(MAX_LINES, [*lines, *notice.lines], key=lambda line: line.at)
+            count += len(notice.lines)
+            deletes.append(Write(key, None, revision))
+    return lines, count, deletes
+
+
+def _swap_timer(run: Run, old: AlertTimer, new: AlertTimer) -> bool:
+    def swap(changes: Changes) -> bool:
+        current = changes.get(AlertTimer, old.key)
+        if current == old:
+            changes.put(new)
+        return current == old
+
+    return run.transact(swap)

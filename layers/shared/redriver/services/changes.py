@@ -1,0 +1,98 @@
+"""Read, change, commit: optimistic transactions over the ledger."""
+
+import random
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import TypeVar
+
+from redriver.core.errors import ConflictError, FormatError, StoreError
+from redriver.core.records import Key, Record
+from redriver.ports import Clock, Ledger, Stored, Total, Write
+
+MAX_COMMIT_TRIES = 25
+RecordT = TypeVar("RecordT", bound=Record)
+ResultT = TypeVar("ResultT")
+
+
+class Changes:
+    """Reads see this set's own writes. The commit fails if any written item changed since it was read."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self._read: dict[Key, Stored | None] = {}
+        self._written: dict[Key, Record | None] = {}
+        self._totals: Counter[Total] = Counter()
+
+    def load(self, keys: Iterable[Key]) -> None:
+        """Fetches in one call what `get` would fetch one by one."""
+        missing = {key for key in keys if key not in self._read and key not in self._written}
+        if missing:
+            found = self._ledger.read(missing)
+            self._read.update({key: found.get(key) for key in missing})
+
+    def get(self, kind: type[RecordT], key: Key) -> RecordT | None:
+        record = self._current(key)
+        if isinstance(record, FormatError):
+            raise record
+        if record is not None and not isinstance(record, kind):
+            raise FormatError(f"the item {key.partition} {key.item} is of an unexpected kind")
+        return record
+
+    def readable(self, kind: type[RecordT], keys: Iterable[Key]) -> list[RecordT]:
+        """For reading ahead: leaves it to `get` to complain of an unreadable item."""
+        wanted = list(keys)
+        self.load(wanted)
+        return [record for key in wanted if isinstance(record := self._current(key), kind)]
+
+    def put(self, record: Record) -> None:
+        """An item that was not read first must not exist."""
+        self._written[record.key] = record
+
+    def delete(self, key: Key) -> None:
+        self._written[key] = None
+
+    def count(self, total: Total, amount: int) -> None:
+        self._totals[total] += amount
+
+    @contextmanager
+    def all_or_nothing(self) -> Iterator[None]:
+        """Takes back one message's changes if it raises, so that the rest of its batch can commit."""
+        written, totals = dict(self._written), self._totals.copy()
+        try:
+            yield
+        except Exception:
+            self._written, self._totals = written, totals
+            raise
+
+    def commit(self) -> None:
+        writes = []
+        for key, record in self._written.items():
+            stored = self._read.get(key)
+            if record != (stored.record if stored else None):
+                writes.append(Write(key, record, stored.revision if stored else None))
+        if writes:
+            self._ledger.commit(writes, {total: amount for total, amount in self._totals.items() if amount})
+
+    def _current(self, key: Key) -> Record | FormatError | None:
+        self.load([key])
+        if key in self._written:
+            return self._written[key]
+        stored = self._read[key]
+        return stored.record if stored else None
+
+
+def transact(ledger: Ledger, clock: Clock, plan: Callable[[Changes], ResultT]) -> ResultT:
+    """`plan` runs again after a conflict, which may be with its own commit whose reply was lost."""
+    for tries in range(MAX_COMMIT_TRIES):
+        changes = Changes(ledger)
+        try:
+            result = plan(changes)
+            changes.commit()
+        except ConflictError:
+            clock.sleep(random.uniform(0, min(0.02 * 2**tries, 0.4)))
+        else:
+            return result
+    raise StoreError(
+        f"the ledger refused a write {MAX_COMMIT_TRIES} times over, for conflicts with other workers"
+    )

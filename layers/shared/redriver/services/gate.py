@@ -1,0 +1,79 @@
+"""The one gate that every send passes."""
+
+import threading
+from collections.abc import Callable, Sequence
+
+from redriver.core.errors import BrokerError
+from redriver.core.message import Outgoing, Queue, Refusal
+from redriver.core.policy import Interface
+from redriver.ports import Broker, Clock
+from redriver.services.tally import Tally
+
+SEND_TRIES = 4
+CLOSED_SECONDS = 4
+
+
+class Gate:
+    """Closes for a moment on an interface whose target takes nothing. Its messages are held meanwhile."""
+
+    def __init__(self, broker: Callable[[str], Broker], clock: Clock, tally: Tally) -> None:
+        self._broker = broker
+        self._clock = clock
+        self._tally = tally
+        self._lock = threading.Lock()
+        self._describing: dict[str, threading.Lock] = {}
+        self._targets: dict[str, Queue] = {}
+        self._closed_until: dict[str, float] = {}
+
+    def is_closed(self, interface: str) -> bool:
+        return self._clock.now() < self._closed_until.get(interface, 0)
+
+    def admit(self, interface: Interface) -> Queue | None:
+        """The queue to send to, or None if the interface's messages must wait."""
+        with self._lock:
+            describing = self._describing.setdefault(interface.name, threading.Lock())
+        with describing:
+            if self.is_closed(interface.name):
+                return None
+            if interface.name not in self._targets:
+                try:
+                    self._targets[interface.name] = self._broker(interface.broker).describe(
+                        interface.source_queue
+                    )
+                except BrokerError as error:
+                    self._close(interface, error)
+            return self._targets.get(interface.name)
+
+    def send(self, interface: Interface, messages: Sequence[Outgoing]) -> dict[str, Refusal]:
+        """The messages that were not confirmed, by id."""
+        if not messages:
+            return {}
+        refusals = {each.id: Refusal("the source queue cannot be used", permanent=False) for each in messages}
+        target = self.admit(interface)
+        if target is None:
+            return refusals
+        unsent = list(messages)
+        for tries in range(SEND_TRIES):
+            if tries:
+                self._clock.sleep(0.05 * tries)
+            try:
+                refused = self._broker(interface.broker).send(target, unsent)
+            except BrokerError as error:
+                self._close(interface, error)
+                return refusals
+            for each in unsent:
+                del refusals[each.id]
+            refusals.update(refused)
+            unsent = [each for each in unsent if each.id in refused and not refused[each.id].permanent]
+            if not unsent:
+                return refusals
+        fault = BrokerError(f"{interface.source_queue} refused a send: {refusals[unsent[0].id].reason}")
+        if len(unsent) == len(messages):
+            self._close(interface, fault)
+        else:
+            self._tally.error(interface.name, fault)
+        return refusals
+
+    def _close(self, interface: Interface, error: BrokerError) -> None:
+        self._closed_until[interface.name] = self._clock.now() + CLOSED_SECONDS
+        self._tally.error(interface.name, error)

@@ -1,0 +1,43 @@
+"""A group's waiting messages, as a sequence in the base table."""
+
+from dataclasses import replace
+
+from redriver.core.errors import ConflictError
+from redriver.core.records import Entry, Group, Slot
+from redriver.services.changes import Changes
+
+
+def join(changes: Changes, group_id: str, entry: Entry) -> float:
+    """Queues the entry behind those waiting. Returns the earliest time at which it can go."""
+    group = changes.get(Group, Group.key_for(group_id))
+    if group is None:
+        group = Group(
+            id=group_id,
+            interface=entry.interface,
+            priority=entry.priority,
+            head=entry.id,
+            due_at=entry.due_at,
+            last_due_at=entry.due_at,
+        )
+    else:
+        changes.put(Slot(group=group_id, position=group.back, entry=entry.id, due_at=entry.due_at))
+        group = replace(group, back=group.back + 1, last_due_at=max(group.last_due_at, entry.due_at))
+    changes.put(group)
+    return group.last_due_at
+
+
+def follow_head(changes: Changes, entry: Entry) -> None:
+    """Keeps the group in step with its head: due when that is, and moving on once that has left."""
+    group = changes.get(Group, Group.key_for(entry.group)) if entry.group else None
+    if group is None or group.head != entry.id:
+        return
+    if entry.state == "held":
+        changes.put(replace(group, due_at=entry.due_at))
+    elif group.front == group.back:
+        changes.delete(group.key)
+    else:
+        slot = changes.get(Slot, Slot.key_for(group.id, group.front))
+        if slot is None:
+            raise ConflictError(f"another worker has moved group {group.id} on")
+        changes.delete(slot.key)
+        changes.put(replace(group, head=slot.entry, due_at=slot.due_at, front=group.front + 1))

@@ -1,0 +1,129 @@
+"""Finding the count that an arrival continues."""
+
+from dataclasses import dataclass, replace
+
+from redriver.core import expected
+from redriver.core.counting import Position, count_from, is_twin
+from redriver.core.decide import Count
+from redriver.core.failure import Failure
+from redriver.core.policy import UNMATCHED, Interface, Policy
+from redriver.core.records import Entry, Expected, Key, OpenRedrive, Step, Story
+from redriver.core.stamp import Stamp
+from redriver.core.text import digest
+from redriver.services.books import Books
+
+
+class Incoming:
+    """A routed failure, and the keys that it is known by."""
+
+    def __init__(self, failure: Failure, interface: Interface | None, policy: Policy) -> None:
+        arrival = failure.arrival
+        self.failure = failure
+        self.interface = interface
+        self.policy = policy
+        self.name = interface.name if interface else UNMATCHED
+        self.id = digest(self.name, arrival.broker, arrival.queue, arrival.broker_id)
+        self.match_key = expected.match_key(self.name, policy, failure, failure.body_hash)
+        self.stamp = failure.stamp if failure.stamp and failure.stamp.interface == self.name else None
+
+    def story_keys(self) -> list[Key]:
+        """Where the step of an earlier delivery of this same arrival would be."""
+        return [Story.key_for(self.id), *([Story.key_for(self.stamp.id)] if self.stamp else [])]
+
+    def record_keys(self) -> list[Key]:
+        return [Entry.key_for(self.id), Expected.key_for(self.match_key), *self.story_keys()]
+
+
+@dataclass(frozen=True, slots=True)
+class Identity:
+    story: Story
+    count: Count
+    twin_of: str | None = None
+    by_fingerprint: bool = False
+
+
+def read_ahead(books: Books, batch: list[Incoming], other_keys: list[Key], run: str) -> None:
+    """One read for the batch, and a second only where a message came back without its stamp."""
+    changes = books.changes
+    changes.load([*other_keys, *(key for each in batch for key in each.record_keys())])
+    changes.load(
+        Story.key_for(redrive.message_id)
+        for each in batch
+        if each.stamp is None
+        for record in changes.readable(Expected, [Expected.key_for(each.match_key)])
+        for redrive in record.redrives
+        if redrive.message_id and expected.could_be_return(redrive, each.failure.arrival, run)
+    )
+
+
+def earlier_delivery(books: Books, incoming: Incoming) -> tuple[Story, Step] | None:
+    for key in incoming.story_keys():
+        story = books.changes.get(Story, key)
+        if story and (step := story.step(incoming.id)):
+            return story, step
+    return None
+
+
+def identify(books: Books, incoming: Incoming, run: str) -> Identity:
+    """Also uses up the redrive that the arrival comes back from."""
+    failure, stamp = incoming.failure, incoming.stamp
+    stamped = books.changes.get(Story, Story.key_for(stamp.id)) if stamp else None
+    if stamped and stamped.interface != incoming.name:
+        stamp = stamped = None
+    if stamp and stamped and stamp.body_hash == failure.body_hash:
+        return _by_stamp(books, incoming, stamp, stamped, run)
+
+    match = expected.best_match(books.expected(incoming.match_key), failure.arrival, run)
+    if match and (stamp is None or match.attempt > stamp.attempt):
+        return _by_fingerprint(books, incoming, match, run)
+    if stamp:
+        # The ledger has forgotten the message, or the body is new. Either way the stamp's count stands.
+        blank = replace(_new_story(books, incoming), id=stamp.id, generation=stamp.generation)
+        return _by_stamp(books, incoming, stamp, stamped or blank, run)
+    story = _new_story(books, incoming)
+    return Identity(story, Count(story.started_at))
+
+
+def _by_stamp(books: Books, incoming: Incoming, stamp: Stamp, story: Story, run: str) -> Identity:
+    match_key = expected.match_key(incoming.name, incoming.policy, incoming.failure, stamp.body_hash)
+    books.use_up(
+        match_key, expected.find(books.expected(match_key), stamp.id, stamp.generation, stamp.attempt)
+    )
+    position = Position(stamp.generation, stamp.attempt)
+    if stamp.body_hash == incoming.failure.body_hash:
+        return _continue(books, incoming, story, position, run)
+    books.came_back(story, position.generation, position.attempt)
+    return _inherit(books, incoming, count_from(story, position, twin=False))
+
+
+def _by_fingerprint(books: Books, incoming: Incoming, match: OpenRedrive, run: str) -> Identity:
+    books.use_up(incoming.match_key, match)
+    story = books.changes.get(Story, Story.key_for(match.message_id)) if match.message_id else None
+    if story is None:
+        return _inherit(
+            books, incoming, Count(match.started_at, match.generation, match.attempt, match.credit)
+        )
+    identity = _continue(books, incoming, story, Position(match.generation, match.attempt), run)
+    return replace(identity, by_fingerprint=True)
+
+
+def _continue(books: Books, incoming: Incoming, story: Story, position: Position, run: str) -> Identity:
+    latest = expected.find(books.expected(incoming.match_key), story.id, story.generation, story.redrives)
+    twin = is_twin(story, position, latest, incoming.failure.arrival, run)
+    story = books.came_back(story, position.generation, position.attempt)
+    return Identity(story, count_from(story, position, twin=twin), str(position) if twin else None)
+
+
+def _inherit(books: Books, incoming: Incoming, count: Count) -> Identity:
+    story = replace(
+        _new_story(books, incoming),
+        started_at=count.started_at,
+        generation=count.generation,
+        redrives=count.redrives,
+        credit=count.credit,
+    )
+    return Identity(story, count)
+
+
+def _new_story(books: Books, incoming: Incoming) -> Story:
+    return Story(id=incoming.id, interface=incoming.name, at=books.now, started_at=incoming.failure.failed_at)

@@ -1,0 +1,169 @@
+"""One batch from a retry queue: record, send, acknowledge, in that order."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from redriver.core.decide import Decision
+from redriver.core.errors import BrokerError, StoreError
+from redriver.core.failure import Failure
+from redriver.core.message import Arrival, Outgoing, Queue, Refusal
+from redriver.core.policy import Interface
+from redriver.core.records import Entry
+from redriver.core.routing import route
+from redriver.services import objects
+from redriver.services.books import Books, moved, parked, records_of
+from redriver.services.changes import Changes
+from redriver.services.identity import Incoming
+from redriver.services.recording import Recorded, record_batch
+from redriver.services.run import Run
+from redriver.services.tally import log
+
+# This many failures of one message in one run mean that it comes straight back every time.
+SPINNING_FAILURES = 10
+
+
+@dataclass(frozen=True, slots=True)
+class RetryQueue:
+    broker: str
+    queue: Queue
+    interfaces: tuple[Interface, ...]
+
+
+@dataclass(slots=True)
+class BatchResult:
+    received: int = 0
+    size_bytes: int = 0
+    progress: bool = False
+    oldest_enqueued_at: float | None = None
+    held: list[Entry] = field(default_factory=list)
+
+
+def outgoing(entry: Entry, arrival: Arrival, *, settles: bool) -> Outgoing:
+    return Outgoing(
+        id=entry.id,
+        message=arrival.message,
+        stamp=str(entry.stamp),
+        fallback_group=entry.message_id,
+        due_at=entry.step.due_at or 0,
+        settles=arrival if settles else None,
+    )
+
+
+def unsendable(refusal: Refusal) -> Decision:
+    return Decision("park", "(unsendable)", f"the source queue refused the message: {refusal.reason}")
+
+
+def take_batch(run: Run, source: RetryQueue, wait_seconds: int) -> BatchResult:
+    broker = run.broker(source.broker)
+    arrivals = broker.receive(source.queue, wait_seconds)
+    result = BatchResult(len(arrivals), sum(len(each.message.body) for each in arrivals))
+    if not arrivals:
+        return result
+    result.oldest_enqueued_at = min(each.enqueued_at or each.received_at for each in arrivals)
+    safe: set[str] = set()
+    try:
+        _rehome(run, source, arrivals, safe, result)
+    except StoreError as error:
+        run.stores_failed = True
+        run.tally.error(None, error)
+    finally:
+        done = [each for each in arrivals if each.broker_id in safe]
+        try:
+            broker.settle(done, [each for each in arrivals if each.broker_id not in safe])
+        except BrokerError as error:
+            run.tally.error(source.interfaces[0].name, error)
+    return result
+
+
+def _rehome(
+    run: Run, source: RetryQueue, arrivals: list[Arrival], safe: set[str], result: BatchResult
+) -> None:
+    """Adds to `safe` each message as its next home confirms it."""
+    # SQS can deliver one message twice in one batch.
+    distinct = {each.broker_id: each for each in arrivals}.values()
+    batch = [_routed(run, source, Failure(arrival)) for arrival in distinct]
+    recorded = record_batch(run, batch)
+    result.progress = any(_failures_in_this_run(run, each) < SPINNING_FAILURES for each in recorded)
+
+    to_send = [each for each in recorded if each.entry.state == "redriving"]
+    others = [each for each in recorded if each.entry.state != "redriving"]
+    _note_held(run, others, safe, result)
+    refusals = _send(run, to_send)
+    safe.update(each.arrival.broker_id for each in to_send if each.entry.id not in refusals)
+    if refusals:
+        diverted = _divert(run, [each for each in to_send if each.entry.id in refusals], refusals)
+        _note_held(run, diverted, safe, result)
+        others += diverted
+
+    def store(each: Recorded) -> None:
+        objects.store_parked(run.stack.bucket, each.entry, each.history, each.arrival)
+        run.tally.add(each.entry.interface, "parked" if each.entry.state == "parked" else "discarded")
+        safe.add(each.arrival.broker_id)
+
+    run.each(store, [each for each in others if each.entry.state in ("parked", "discarded")])
+    log.info(
+        "batch recorded", extra={"messages": {each.entry.id: each.entry.state for each in to_send + others}}
+    )
+
+
+def _routed(run: Run, source: RetryQueue, failure: Failure) -> Incoming:
+    interface = route(failure, source.interfaces)
+    incoming = Incoming(failure, interface, interface.policy if interface else run.config.defaults)
+    run.tally.add(incoming.name, "received")
+    if failure.newer_format:
+        run.tally.error(incoming.name, failure.newer_format)
+    return incoming
+
+
+def _failures_in_this_run(run: Run, recorded: Recorded) -> int:
+    return sum(step.run == run.id for step in recorded.history)
+
+
+def _note_held(run: Run, recorded: Sequence[Recorded], safe: set[str], result: BatchResult) -> None:
+    for each in recorded:
+        entry = each.entry
+        if entry.state in ("held", "released", "replayed"):
+            safe.add(each.arrival.broker_id)
+        if entry.state == "held":
+            result.held.append(entry)
+        if each.earliest_send_at is None:
+            continue
+        # An ordered message that is due passes through the ledger without waiting there.
+        if not entry.group or each.earliest_send_at > entry.at or run.gate.is_closed(entry.interface):
+            run.tally.add(entry.interface, "held")
+
+
+def _send(run: Run, recorded: Sequence[Recorded]) -> dict[str, Refusal]:
+    by_interface: dict[str, list[Outgoing]] = defaultdict(list)
+    for each in recorded:
+        by_interface[each.entry.interface].append(outgoing(each.entry, each.arrival, settles=True))
+    refusals: dict[str, Refusal] = {}
+    for name, messages in by_interface.items():
+        refused = run.gate.send(run.config.interfaces[name], messages)
+        run.tally.add(name, "redriven", len(messages) - len(refused))
+        refusals |= refused
+    return refusals
+
+
+def _divert(run: Run, refused: Sequence[Recorded], refusals: dict[str, Refusal]) -> list[Recorded]:
+    """Parks what can never be sent. Holds the rest with the attempt that it already has."""
+
+    def divert(books: Books, recorded: Recorded) -> Recorded:
+        entry = books.changes.get(Entry, recorded.entry.key) or recorded.entry
+        if entry.state != "redriving":
+            return replace(recorded, entry=entry)
+        refusal, was = refusals[entry.id], entry.step.outcome
+        if refusal.permanent:
+            entry = parked(entry, unsendable(refusal), books.now)
+            books.write(entry, was=was)
+            return Recorded(recorded.arrival, entry, books.story(entry).history)
+        entry = moved(entry, "held", "held", books.now)
+        return replace(recorded, entry=entry, earliest_send_at=books.hold(entry, recorded.arrival, was=was))
+
+    def plan(changes: Changes) -> list[Recorded]:
+        books = Books(run, changes)
+        changes.load(key for each in refused for key in records_of(each.entry))
+        return [divert(books, each) for each in refused]
+
+    return run.transact(plan)

@@ -1,0 +1,108 @@
+"""Finding messages, without touching a queue."""
+
+from collections.abc import Iterator
+from dataclasses import asdict
+from typing import Any
+
+from redriver.core import documents
+from redriver.core.errors import FormatError, NotFoundError
+from redriver.core.policy import UNMATCHED, Configuration
+from redriver.core.records import REGISTRY, AlertTimer, Entry, Lane, Story
+from redriver.core.text import iso_time, one_line
+from redriver.services import objects
+from redriver.services.changes import Changes
+from redriver.services.run import Stack
+
+STORED_STATES = ("held", "parked", "discarded")
+STATUS_FIGURES = (
+    "failures",
+    "replays",
+    "returned",
+    "not_seen_again",
+    "held",
+    "parked",
+    "discarded",
+    "replayed",
+)
+
+
+def listed(stack: Stack, state: str, interface: str | None = None) -> Iterator[Entry | FormatError]:
+    now = stack.clock.now()
+    for entry in stack.ledger.listed(state, interface):
+        # TTL deletes up to days late.
+        if isinstance(entry, FormatError) or entry.expires_at is None or entry.expires_at > now:
+            yield entry
+
+
+def find(stack: Stack, wanted: str) -> tuple[Story | None, Entry | None]:
+    """Takes the id of one failure or of the message, and follows it to where the message is now."""
+    changes = Changes(stack.ledger)
+    if wanted.isascii() and wanted.isalnum() and len(wanted) <= 64:
+        changes.load([Entry.key_for(wanted), Story.key_for(wanted)])
+        entry = changes.get(Entry, Entry.key_for(wanted))
+        story = changes.get(Story, Story.key_for(entry.message_id if entry else wanted))
+        if story and not (entry and entry.state in STORED_STATES):
+            entries = changes.readable(Entry, [Entry.key_for(step.entry) for step in reversed(story.history)])
+            stored = (each for each in entries if each.state in STORED_STATES)
+            entry = next(stored, None) or next((each for each in entries if each.object_key), None)
+        if story or entry:
+            return story, entry
+    raise NotFoundError(f"no message has the id '{one_line(wanted, 64)}'; `redriver list` shows the ids")
+
+
+def show(stack: Stack, wanted: str) -> dict[str, Any]:
+    story, entry = find(stack, wanted)
+    shown: dict[str, Any] = {}
+    if entry:
+        shown = documents.summary(entry) | {"object": entry.object_key}
+        try:
+            document = objects.load_document(stack.bucket, entry)
+            shown |= {"arrival": document["arrival"], "message": document["message"]}
+        except NotFoundError as error:
+            shown["missing"] = str(error)
+    if story and not (entry and entry.state in STORED_STATES):
+        last = story.history[-1]
+        shown |= {
+            "id": story.id,
+            "message_id": story.id,
+            "interface": story.interface,
+            "state": last.outcome,
+            "at": iso_time(story.at),
+            "rule": last.rule,
+            "reason": last.reason,
+            "attempts": last.failures,
+            "generation": story.generation,
+            "error_type": last.error_type,
+            "error_text": last.error_text,
+            "business_ids": story.business_ids,
+        }
+    steps = story.history if story else (entry.step,) if entry else ()
+    return shown | {"history": [asdict(step) for step in steps]}
+
+
+def known_interfaces(stack: Stack, config: Configuration) -> list[str]:
+    """The configured ones, and those that have ever held or parked a message."""
+    records = (record for _, (record, _) in stack.ledger.partition(REGISTRY))
+    used = {record.interface for record in records if isinstance(record, Lane | AlertTimer)}
+    return sorted(used | set(config.interfaces), key=lambda name: (name == UNMATCHED, name))
+
+
+def status(stack: Stack, config: Configuration) -> list[dict[str, Any]]:
+    rows = []
+    for interface in known_interfaces(stack, config):
+        totals = {
+            total.name: count for total, count in stack.ledger.totals(interface).items() if not total.cause
+        }
+        rows.append({"interface": interface} | {name: totals.get(name, 0) for name in STATUS_FIGURES})
+    return rows
+
+
+def causes(stack: Stack, config: Configuration) -> list[dict[str, Any]]:
+    found = [
+        (count, interface, total.cause)
+        for interface in known_interfaces(stack, config)
+        for total, count in stack.ledger.totals(interface).items()
+        if total.cause and count > 0
+    ]
+    found.sort(key=lambda row: (-row[0], row[1:]))
+    return [{"interface": interface, "cause": cause, "count": count} for count, interface, cause in found]

@@ -1,0 +1,47 @@
+"""Messages in the bucket: large held ones, parked ones, and the markers beside those."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from redriver.core import documents
+from redriver.core.message import Arrival
+from redriver.core.records import Entry, Step
+from redriver.core.text import iso_time
+from redriver.ports import Bucket
+
+# An item is billed by size each time it is leased, so past a few KiB the bucket is cheaper.
+MAX_INLINE_BYTES = 8 * 1024
+
+
+def held_key(entry: Entry) -> str:
+    return f"held/{entry.id}.json"
+
+
+def parked_key(entry: Entry) -> str:
+    return f"{entry.state}/{entry.interface}/{iso_time(entry.step.at)[:10]}/{entry.id}.json"
+
+
+def store_parked(bucket: Bucket, entry: Entry, history: Iterable[Step], arrival: Arrival) -> bool:
+    return bucket.create(
+        parked_key(entry), documents.dump(documents.parked_document(entry, history, arrival))
+    )
+
+
+def mark_replayed(bucket: Bucket, replay: Entry, now: float) -> None:
+    if replay.replay_of:
+        marker = {
+            "marker": "replayed",
+            "at": iso_time(now),
+            "as": replay.id,
+            "generation": replay.step.generation,
+        }
+        bucket.create(replay.replay_of.removesuffix(".json") + ".replayed.json", documents.dump(marker))
+
+
+def load_document(bucket: Bucket, entry: Entry) -> dict[str, Any]:
+    data = entry.payload or bucket.get(entry.object_key or held_key(entry))
+    return documents.load(data, f"message {entry.id}")
+
+
+def load_arrival(bucket: Bucket, entry: Entry) -> Arrival:
+    return documents.read_arrival(load_document(bucket, entry), f"message {entry.id}")

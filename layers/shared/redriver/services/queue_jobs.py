@@ -1,0 +1,120 @@
+"""When, and how widely, a run polls each retry queue."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from redriver.core.message import Queue
+from redriver.core.policy import Interface
+from redriver.core.records import Entry
+from redriver.ports import BATCH_SIZE
+from redriver.services.intake import BatchResult, RetryQueue, take_batch
+from redriver.services.run import Run
+from redriver.services.scheduler import Job, Scheduler, Task
+
+INTAKE = "intake"
+MAX_POLLERS = 10
+# Keeps memory flat when messages are large: fewer batches are in hand at once.
+BYTES_IN_HAND = 24 * 1024 * 1024
+LOOK_AGAIN_SECONDS = 10
+
+
+class QueueJob(Job):
+    """Widens while batches come back with messages, and is quiet once a long poll comes back empty."""
+
+    pool = INTAKE
+
+    def __init__(
+        self, run: Run, source: RetryQueue, wait_seconds: int, on_held: Callable[[Sequence[Entry]], None]
+    ) -> None:
+        super().__init__()
+        self._run = run
+        self._source = source
+        self._wait_seconds = wait_seconds
+        self._on_held = on_held
+        self._pollers = 1
+        self._look_again_at = 0.0
+        self._batches = 0
+        self._oldest_enqueued_at: float | None = None
+
+    def keeps_run_alive(self, now: float) -> bool:
+        return self._pollers > 0 and not self._run.stores_failed
+
+    def next_task(self, now: float) -> Task | None:
+        if self._pollers == 0 and now >= self._look_again_at:
+            # The run has stayed for something else. This poll alone must not keep it going.
+            self._look_again_at = now + LOOK_AGAIN_SECONDS
+        elif self.running >= self._pollers:
+            return None
+        if self._run.stores_failed:
+            return None
+        batches = self._batches
+        return lambda: partial(self._took, take_batch(self._run, self._source, self._wait_seconds), batches)
+
+    def failed(self, error: Exception) -> None:
+        for interface in self._source.interfaces:
+            self._run.tally.error(interface.name, error)
+        self._go_quiet()
+
+    def backlog_age_seconds(self, now: float) -> float:
+        return now - self._oldest_enqueued_at if self._pollers and self._oldest_enqueued_at else 0
+
+    def _took(self, result: BatchResult, batches_before: int) -> None:
+        self._on_held(result.held)
+        if result.progress:
+            self._batches += 1
+            self._oldest_enqueued_at = result.oldest_enqueued_at
+            wanted = self._pollers + 1 if result.received > BATCH_SIZE // 2 else max(self._pollers, 1)
+            self._pollers = max(1, min(wanted, MAX_POLLERS, BYTES_IN_HAND // max(result.size_bytes, 1)))
+        elif batches_before == self._batches:
+            self._go_quiet()
+        elif self._pollers > 1:
+            # A FIFO queue hides a group while a batch of it is out, so this empty poll proves nothing.
+            self._pollers -= 1
+
+    def _go_quiet(self) -> None:
+        self._pollers = 0
+        self._look_again_at = self._run.clock.now() + LOOK_AGAIN_SECONDS
+
+
+class OpenQueuesJob(Job):
+    """Asks the broker which of several like-named retry queues are one, and starts a job for each."""
+
+    pool = INTAKE
+
+    def __init__(
+        self,
+        run: Run,
+        scheduler: Scheduler,
+        interfaces: list[Interface],
+        make_job: Callable[[RetryQueue], Job],
+    ) -> None:
+        super().__init__()
+        self._run = run
+        self._scheduler = scheduler
+        self._interfaces = interfaces
+        self._make_job = make_job
+        self._started = False
+
+    def keeps_run_alive(self, now: float) -> bool:
+        return not self._started
+
+    def next_task(self, now: float) -> Task | None:
+        if self._started:
+            return None
+        self._started = True
+        return self._describe
+
+    def failed(self, error: Exception) -> None:
+        for interface in self._interfaces:
+            self._run.tally.error(interface.name, error)
+
+    def _describe(self) -> Callable[[], None]:
+        broker = self._interfaces[0].broker
+        spellings = {each.retry_queue for each in self._interfaces}
+        queues = {spelling: self._run.broker(broker).describe(spelling) for spelling in spellings}
+        sharing: dict[Queue, list[Interface]] = defaultdict(list)
+        for interface in self._interfaces:
+            sharing[queues[interface.retry_queue]].append(interface)
+        jobs = [self._make_job(RetryQueue(broker, queue, tuple(each))) for queue, each in sharing.items()]
+        return partial(self._scheduler.jobs.extend, jobs)

@@ -1,0 +1,194 @@
+"""Sending parked messages again. Each becomes a held message that is due now, so a crash loses nothing."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from itertools import islice
+
+from redriver.core import expected
+from redriver.core.errors import BrokerError, ConfigError, FormatError, NotFoundError, RedriverError
+from redriver.core.failure import Failure
+from redriver.core.policy import UNMATCHED, Interface
+from redriver.core.queue_names import may_be_same_queue
+from redriver.core.records import Entry, Group, Key, Step, Story
+from redriver.core.routing import route
+from redriver.core.text import digest
+from redriver.ports import BATCH_SIZE, Total
+from redriver.services import lookup, objects
+from redriver.services.books import Books, moved, records_of
+from redriver.services.changes import Changes
+from redriver.services.dispatch import candidate_key, release
+from redriver.services.recording import group_of
+from redriver.services.run import Run
+
+REPLAYABLE = ("parked", "discarded")
+
+
+@dataclass(slots=True)
+class ReplayReport:
+    replayed: int = 0
+    queued: int = 0
+    """Held behind their group, for a later run to send."""
+    failures: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class _Ready:
+    entry: Entry
+    failure: Failure
+    interface: Interface
+
+
+def replay_ids(run: Run, ids: Iterable[str]) -> ReplayReport:
+    report = ReplayReport()
+    entries: dict[str, Entry] = {}
+    for wanted in dict.fromkeys(ids):
+        try:
+            _, entry = lookup.find(run.stack, wanted)
+        except (NotFoundError, FormatError) as error:
+            report.failures[wanted] = str(error)
+            continue
+        if entry and entry.state in REPLAYABLE:
+            entries[entry.id] = entry
+        else:
+            report.failures[wanted] = "it is not parked"
+    _replay(run, iter(entries.values()), report)
+    return report
+
+
+def replay_all(run: Run, interface: str | None) -> ReplayReport:
+    report = ReplayReport()
+
+    def parked_before_now() -> Iterator[Entry]:
+        for entry in lookup.listed(run.stack, "parked", interface):
+            if isinstance(entry, FormatError):
+                report.failures[f"unreadable-{len(report.failures) + 1}"] = str(entry)
+            # One that fails and parks again during the replay is not sent round once more.
+            elif entry.at <= run.started_at:
+                yield entry
+
+    _replay(run, parked_before_now(), report)
+    return report
+
+
+def _replay(run: Run, entries: Iterator[Entry], report: ReplayReport) -> None:
+    def prepare(entry: Entry) -> _Ready | None:
+        try:
+            return _prepare(run, entry)
+        except RedriverError as error:
+            report.failures[entry.id] = str(error)
+            return None
+
+    while batch := list(islice(entries, BATCH_SIZE)):
+        ready = [each for each in run.each(prepare, batch) if each]
+        staged = _stage(run, ready)
+        report.failures |= {
+            each.entry.id: "it is not parked" for each in ready if each.entry.id not in staged
+        }
+        _send(run, list(staged.values()))
+        _read_back(run, staged, report)
+
+
+def _prepare(run: Run, entry: Entry) -> _Ready:
+    failure = Failure(objects.load_arrival(run.stack.bucket, entry))
+    arrival = failure.arrival
+    interface = run.config.interfaces.get(entry.interface)
+    if entry.interface == UNMATCHED:
+        candidates = [
+            each
+            for each in run.config.interfaces.values()
+            if each.broker == arrival.broker and may_be_same_queue(each.retry_queue, arrival.queue)
+        ]
+        interface = route(failure, candidates)
+    if interface is None:
+        wanted = "that matches it" if entry.interface == UNMATCHED else f"named {entry.interface}"
+        raise ConfigError(f"it stays parked until the configuration has an interface {wanted}")
+    if run.gate.admit(interface) is None:
+        raise BrokerError(f"it stays parked: {interface.source_queue} cannot be used")
+    return _Ready(entry, failure, interface)
+
+
+def _stage(run: Run, ready: list[_Ready]) -> dict[str, Entry]:
+    """Returns the new held entries, by the id of the parked one."""
+
+    def plan(changes: Changes) -> dict[str, Entry]:
+        books = Books(run, changes)
+        changes.load(key for each in ready for key in records_of(each.entry))
+        staged = {each.entry.id: _stage_one(run, books, each) for each in ready}
+        return {parked_id: entry for parked_id, entry in staged.items() if entry}
+
+    return run.transact(plan)
+
+
+def _stage_one(run: Run, books: Books, ready: _Ready) -> Entry | None:
+    changes, failure, interface = books.changes, ready.failure, ready.interface
+    entry_id = digest(ready.entry.id, "replay")
+    old = changes.get(Entry, ready.entry.key)
+    if old is None or old.state not in REPLAYABLE:
+        # Ours if the commit went through and its reply was lost.
+        staged = changes.get(Entry, Entry.key_for(entry_id))
+        return staged if staged and staged.step.run == run.id else None
+    books.write(moved(old, "replayed", "replayed", books.now), was=old.step.outcome)
+    story = books.story(old)
+    if interface.name != story.interface:
+        story = Story(id=entry_id, interface=interface.name, at=books.now, started_at=books.now)
+    story = replace(
+        story, generation=story.generation + 1, redrives=0, credit=failure.retry_count, started_at=books.now
+    )
+    step = Step(
+        entry=entry_id,
+        at=books.now,
+        outcome="held",
+        generation=story.generation,
+        attempt=0,
+        failures=0,
+        rule="(replay)",
+        reason=f"replay of {old.id}",
+        error_type=old.step.error_type,
+        due_at=books.now,
+        run=run.id,
+    )
+    entry = Entry(
+        message_id=story.id,
+        interface=interface.name,
+        state="held",
+        step=step,
+        at=books.now,
+        started_at=story.started_at,
+        credit=story.credit,
+        body_hash=failure.body_hash,
+        match_key=expected.match_key(interface.name, interface.policy, failure, failure.body_hash),
+        business_ids=old.business_ids,
+        group=group_of(run, interface.name, failure.arrival),
+        replay_of=old.object_key,
+    )
+    changes.put(story)
+    changes.count(Total(interface.name, "replays"), 1)
+    books.hold(entry, failure.arrival, was=None)
+    return entry
+
+
+def _send(run: Run, entries: list[Entry]) -> None:
+    candidates: dict[str, dict[Key, None]] = defaultdict(dict)
+    for entry in entries:
+        candidates[entry.interface][candidate_key(entry)] = None
+    for interface, keys in candidates.items():
+        due = list(keys)
+        while due:
+            due = release(run, interface, due).due_again
+
+
+def _read_back(run: Run, staged: dict[str, Entry], report: ReplayReport) -> None:
+    changes = Changes(run.stack.ledger)
+    changes.load(key for entry in staged.values() for key in (entry.key, candidate_key(entry)))
+    for parked_id, staged_entry in staged.items():
+        entry = changes.get(Entry, staged_entry.key) or staged_entry
+        group = changes.get(Group, Group.key_for(entry.group)) if entry.group else None
+        if entry.state == "released":
+            report.replayed += 1
+        elif entry.state != "held":
+            report.failures[parked_id] = f"parked again as {entry.id}: {entry.step.reason}"
+        elif entry.lease_owner or (group and group.head != entry.id):
+            report.queued += 1
+        else:
+            report.failures[parked_id] = f"not sent yet: it is held as {entry.id}, and the drain will send it"

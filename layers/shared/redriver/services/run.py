@@ -1,0 +1,77 @@
+"""What the parts of one run share."""
+
+import secrets
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from typing import Self, TypeVar
+
+from redriver.core.policy import Configuration, Retention
+from redriver.core.records import AlertTimer, Key, Lane
+from redriver.ports import Broker, Bucket, Clock, Ledger, Notifier
+from redriver.services.changes import Changes, transact
+from redriver.services.gate import Gate
+from redriver.services.tally import Tally
+
+SIDE_CALLS_AT_ONCE = 32
+ItemT = TypeVar("ItemT")
+ResultT = TypeVar("ResultT")
+
+
+@dataclass(frozen=True, slots=True)
+class Stack:
+    """The adapters and settings of one deployment."""
+
+    ledger: Ledger
+    bucket: Bucket
+    notifier: Notifier
+    clock: Clock
+    open_broker: Callable[[str], Broker]
+    retention: Retention = field(default_factory=Retention)
+    name: str | None = None
+
+
+class Run:
+    def __init__(self, stack: Stack, config: Configuration, tally: Tally, started_at: float) -> None:
+        self.id = secrets.token_hex(4)
+        self.stack = stack
+        self.clock = stack.clock
+        self.config = config
+        self.tally = tally
+        self.started_at = started_at
+        self.gate = Gate(self.broker, stack.clock, tally)
+        self.stores_failed = False
+        self.registered: set[Key] = set()
+        self._brokers = {
+            name: stack.open_broker(name) for name in {each.broker for each in config.interfaces.values()}
+        }
+        self._side_calls = ThreadPoolExecutor(SIDE_CALLS_AT_ONCE)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._side_calls.shutdown()
+        for broker in self._brokers.values():
+            broker.close()
+
+    def broker(self, name: str) -> Broker:
+        return self._brokers[name]
+
+    def transact(self, plan: Callable[[Changes], ResultT]) -> ResultT:
+        return transact(self.stack.ledger, self.clock, plan)
+
+    def each(self, call: Callable[[ItemT], ResultT], items: Sequence[ItemT]) -> list[ResultT]:
+        """For calls that have no batch form."""
+        return [call(item) for item in items] if len(items) < 2 else list(self._side_calls.map(call, items))
+
+    def register(self, record: Lane | AlertTimer) -> None:
+        """Makes sure that later runs will look for what is about to be stored under this record."""
+
+        def create(changes: Changes) -> None:
+            if changes.get(type(record), record.key) is None:
+                changes.put(record)
+
+        if record.key not in self.registered:
+            self.transact(create)
+            self.registered.add(record.key)

@@ -1,0 +1,88 @@
+"""Records as DynamoDB items: keys, a version, index keys, and the record itself as JSON in `data`."""
+
+import json
+import math
+import secrets
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cache
+from typing import Any, get_args
+
+from pydantic import TypeAdapter, ValidationError
+
+from redriver.core.errors import FormatError, NewerFormatError
+from redriver.core.records import Entry, Group, Key, Lane, Record, shard_of
+from redriver.ports import Stored
+
+VERSION = 1
+LISTED_STATES = ("held", "parked", "discarded")
+Item = Mapping[str, Any]
+_KINDS: dict[str, type[Record]] = {kind.kind: kind for kind in get_args(Record)}
+
+
+@cache
+def _adapter(kind: str) -> TypeAdapter[Record]:
+    return TypeAdapter(_KINDS[kind])
+
+
+def key_item(key: Key) -> dict[str, Any]:
+    return {"pk": {"S": key.partition}, "sk": {"S": key.item}}
+
+
+def item_key(item: Item) -> Key:
+    return Key(item["pk"]["S"], item["sk"]["S"])
+
+
+def due_lane(lane: Lane, shard: int) -> str:
+    return f"{lane.interface}#{lane.priority}#{shard}"
+
+
+def list_shard(state: str, shard: int) -> str:
+    return f"{state}#{shard}"
+
+
+def to_item(record: Record) -> dict[str, Any]:
+    data = _adapter(record.kind).dump_json(record, exclude_none=True, exclude={"payload"})
+    item = key_item(record.key) | {
+        "v": {"N": str(VERSION)},
+        "kind": {"S": record.kind},
+        "rev": {"S": secrets.token_hex(6)},
+        "data": {"S": data.decode()},
+    }
+    if expires_at := getattr(record, "expires_at", None):
+        item["expires_at"] = {"N": str(math.ceil(expires_at))}
+    if isinstance(record, Group) or (
+        isinstance(record, Entry) and record.state == "held" and not record.group
+    ):
+        item["due_lane"] = {"S": due_lane(Lane(record.interface, record.priority), shard_of(record.id))}
+        item["due_at"] = {"N": repr(record.due_at)}
+    if isinstance(record, Entry) and record.state in LISTED_STATES:
+        item["list_shard"] = {"S": list_shard(record.state, shard_of(record.id))}
+        item["list_order"] = {"S": f"{record.interface}#{record.step.at:018.6f}#{record.id}"}
+    if isinstance(record, Entry) and record.payload:
+        item["payload"] = {"B": record.payload}
+    return item
+
+
+def from_item(item: Item) -> Stored:
+    revision = item.get("rev", {}).get("S", "")
+    what = f"the ledger item {' '.join(item_key(item))}"
+    try:
+        version, kind = int(item["v"]["N"]), item["kind"]["S"]
+        if version > VERSION or kind not in _KINDS:
+            return Stored(NewerFormatError(what, version), revision)
+        record = _adapter(kind).validate_json(item["data"]["S"])
+    except (KeyError, ValueError, ValidationError):
+        return Stored(FormatError(f"{what} is damaged"), revision)
+    if isinstance(record, Entry) and "payload" in item:
+        record = replace(record, payload=item["payload"]["B"])
+    return Stored(record, revision)
+
+
+def raw_data(item: Item) -> dict[str, Any] | None:
+    """The fields of an item in this release's format, unchecked. None for any other item."""
+    try:
+        data = json.loads(item["data"]["S"]) if int(item["v"]["N"]) == VERSION else None
+    except (KeyError, ValueError):
+        return None
+    return data if isinstance(data, dict) else None

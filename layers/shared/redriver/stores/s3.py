@@ -1,0 +1,67 @@
+"""The bucket port on S3."""
+
+from typing import TYPE_CHECKING
+
+from botocore.exceptions import ClientError
+
+from redriver.aws import Clients, error_code, translated
+from redriver.core.errors import NotFoundError, StoreError
+from redriver.ports import Clock
+
+if TYPE_CHECKING:
+    from mypy_boto3_s3 import S3Client
+
+CREATE_TRIES = 5
+
+
+class S3Bucket:
+    def __init__(self, clients: Clients, name: str, clock: Clock) -> None:
+        self._clients = clients
+        self._name = name
+        self._clock = clock
+
+    @property
+    def _client(self) -> "S3Client":
+        client: S3Client = self._clients.get("s3")
+        return client
+
+    def probe(self) -> None:
+        with translated(StoreError, f"write to the bucket {self._name}"):
+            self._client.put_object(Bucket=self._name, Key="probe/writable", Body=b"")
+
+    def create(self, key: str, data: bytes) -> bool:
+        content_type = "application/gzip" if key.endswith(".gz") else "application/json"
+        with translated(StoreError, f"write to the bucket {self._name}"):
+            for tries in range(CREATE_TRIES):
+                try:
+                    self._client.put_object(
+                        Bucket=self._name, Key=key, Body=data, ContentType=content_type, IfNoneMatch="*"
+                    )
+                except ClientError as error:
+                    if error_code(error) == "PreconditionFailed":
+                        return False
+                    # A race, in which neither write may have gone through.
+                    if error_code(error) != "ConditionalRequestConflict":
+                        raise
+                    self._clock.sleep(0.05 * 2**tries)
+                else:
+                    return True
+        raise StoreError(f"cannot write s3://{self._name}/{key}: other writes to it keep conflicting")
+
+    def get(self, key: str) -> bytes:
+        with translated(StoreError, f"read s3://{self._name}/{key}"):
+            try:
+                return self._client.get_object(Bucket=self._name, Key=key)["Body"].read()
+            except ClientError as error:
+                if error_code(error) == "NoSuchKey":
+                    raise NotFoundError(f"s3://{self._name}/{key} does not exist") from error
+                raise
+
+    def delete(self, key: str) -> None:
+        with translated(StoreError, f"delete s3://{self._name}/{key}"):
+            self._client.delete_object(Bucket=self._name, Key=key)
+
+    def keys(self, prefix: str) -> list[str]:
+        with translated(StoreError, f"list s3://{self._name}/{prefix}"):
+            pages = self._client.get_paginator("list_objects_v2").paginate(Bucket=self._name, Prefix=prefix)
+            return [found["Key"] for page in pages for found in page.get("Contents", [])]

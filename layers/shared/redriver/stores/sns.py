@@ -1,0 +1,61 @@
+"""The notifier port on SNS."""
+
+import json
+from collections.abc import Collection
+from typing import TYPE_CHECKING, Any
+
+from redriver.aws import Clients, translated
+from redriver.core.digest import Alert
+from redriver.core.errors import StoreError
+
+if TYPE_CHECKING:
+    from mypy_boto3_sns import SNSClient
+
+MAX_MESSAGE_BYTES = 250 * 1024
+
+
+class SnsNotifier:
+    """Each recipient's subscription filters on its own address, so configuration alone says who gets what."""
+
+    def __init__(self, clients: Clients, topic_arn: str) -> None:
+        self._clients = clients
+        self._topic_arn = topic_arn
+
+    @property
+    def _client(self) -> "SNSClient":
+        client: SNSClient = self._clients.get("sns")
+        return client
+
+    def publish(self, alert: Alert) -> None:
+        attributes: dict[str, Any] = {"interface": {"DataType": "String", "StringValue": alert.interface}}
+        if alert.recipients:
+            attributes["recipients"] = {
+                "DataType": "String.Array",
+                "StringValue": json.dumps(alert.recipients),
+            }
+        with translated(StoreError, f"publish to {self._topic_arn}"):
+            self._client.publish(
+                TopicArn=self._topic_arn,
+                Subject=alert.subject.strip() or "Redriver",
+                Message=alert.text.encode()[:MAX_MESSAGE_BYTES].decode(errors="ignore"),
+                MessageAttributes=attributes,
+            )
+
+    def subscribe(self, addresses: Collection[str]) -> list[str]:
+        if not addresses:
+            return []
+        with translated(StoreError, f"subscribe recipients to {self._topic_arn}"):
+            pages = self._client.get_paginator("list_subscriptions_by_topic").paginate(
+                TopicArn=self._topic_arn
+            )
+            new = sorted(
+                set(addresses) - {each["Endpoint"] for page in pages for each in page["Subscriptions"]}
+            )
+            for address in new:
+                self._client.subscribe(
+                    TopicArn=self._topic_arn,
+                    Protocol="email",
+                    Endpoint=address,
+                    Attributes={"FilterPolicy": json.dumps({"recipients": [address]})},
+                )
+        return new

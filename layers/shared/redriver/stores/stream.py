@@ -1,0 +1,33 @@
+"""Reading the table's stream."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from redriver.core.records import Entry, Expected, Expired
+from redriver.core.text import digest
+from redriver.stores.items import Item, item_key, raw_data
+
+_TTL_IDENTITY = {"type": "Service", "principalId": "dynamodb.amazonaws.com"}
+
+
+def expired_records(event: Mapping[str, Any], now: float) -> Iterator[Expired]:
+    """The template filters for TTL removals too. This check holds if that filter is ever dropped."""
+    for record in event["Records"]:
+        identity = record.get("userIdentity") or {}
+        if record.get("eventName") == "REMOVE" and _TTL_IDENTITY.items() <= identity.items():
+            stream = record["dynamodb"]
+            if expired := _expired(stream["OldImage"], float(stream.get("ApproximateCreationDateTime", now))):
+                yield expired
+
+
+def _expired(item: Item, removed_at: float) -> Expired | None:
+    record_id = digest(*item_key(item), item.get("rev", {}).get("S", ""))
+    kind, data = item.get("kind", {}).get("S"), raw_data(item)
+    if data is None or not kind:
+        # The stream holds the last copy, so what this release cannot read is kept as it is.
+        return Expired(record_id, "unknown", removed_at, {"item": dict(item)})
+    if kind == Expected.kind or (kind == Entry.kind and data.get("state") in ("redriving", "released")):
+        return None
+    if data.get("history"):
+        data["outcome"] = data["history"][-1]["outcome"]
+    return Expired(record_id, kind, data.get("at", removed_at), data)

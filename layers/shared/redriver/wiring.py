@@ -1,0 +1,94 @@
+"""The one place where adapters are built."""
+
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import cached_property
+
+from redriver.aws import Clients, translated
+from redriver.brokers.sqs import SqsBroker
+from redriver.config.environment import OUTPUT_VARIABLES, Environment
+from redriver.core.errors import ConfigError, FormatError, StoreError
+from redriver.core.policy import Configuration
+from redriver.ports import Broker, Bucket, Clock
+from redriver.services.config_store import ConfigStore
+from redriver.services.drain import Limits, drain
+from redriver.services.run import Run, Stack
+from redriver.services.tally import Tally
+from redriver.stores.dynamodb import DynamoLedger
+from redriver.stores.s3 import S3Bucket
+from redriver.stores.sns import SnsNotifier
+
+
+class SystemClock:
+    def now(self) -> float:
+        return time.time()
+
+    def sleep(self, seconds: float) -> None:
+        time.sleep(seconds)
+
+
+class Application:
+    """One stack, as the functions and the CLI both see it. Nothing connects until it is used."""
+
+    def __init__(
+        self,
+        variables: Mapping[str, str],
+        *,
+        config: Configuration | None = None,
+        clock: Clock | None = None,
+        clients: Clients | None = None,
+    ) -> None:
+        self.environment = Environment(dict(variables))
+        self.clock = clock or SystemClock()
+        self._config = config
+        self._clients = clients or Clients()
+
+    @cached_property
+    def bucket(self) -> Bucket:
+        return S3Bucket(self._clients, self.environment.require("REDRIVER_BUCKET"), self.clock)
+
+    @cached_property
+    def stack(self) -> Stack:
+        environment = self.environment
+        return Stack(
+            ledger=DynamoLedger(self._clients, environment.require("REDRIVER_TABLE"), self.clock),
+            bucket=self.bucket,
+            notifier=SnsNotifier(self._clients, environment.require("REDRIVER_TOPIC_ARN")),
+            clock=self.clock,
+            open_broker=self._open_broker,
+            retention=environment.retention,
+            name=environment.stack_name,
+        )
+
+    def configuration(self, on_damage: Callable[[FormatError], None]) -> Configuration:
+        """Read for each run, so that a push needs no deploy."""
+        if self._config:
+            return self._config
+        revision = ConfigStore(self.bucket).current(on_damage)
+        return revision.configuration() if revision else self.environment.default_configuration()
+
+    def drain(self, limits: Limits | None = None, *, deadline_seconds: float | None = None) -> Tally:
+        limits = replace(limits or Limits(self.environment.tick_seconds), deadline_seconds=deadline_seconds)
+        return drain(self.stack, self._configuration_for_run, limits)
+
+    def start_run(self) -> Run:
+        tally, started_at = Tally(), self.clock.now()
+        return Run(self.stack, self._configuration_for_run(tally), tally, started_at)
+
+    def _configuration_for_run(self, tally: Tally) -> Configuration:
+        return self.configuration(lambda error: tally.error(None, error))
+
+    def _open_broker(self, name: str) -> Broker:
+        return SqsBroker(self._clients, self.clock)
+
+
+def stack_variables(name: str, clients: Clients) -> dict[str, str]:
+    with translated(StoreError, f"read the stack {name} (check the name, region and credentials)"):
+        described = clients.get("cloudformation").describe_stacks(StackName=name)["Stacks"][0]
+    outputs = {output["OutputKey"]: output["OutputValue"] for output in described.get("Outputs", [])}
+    if "TableName" not in outputs:
+        raise ConfigError(f"the stack {name} is not a deployed Redriver stack: it has no TableName output")
+    return {"REDRIVER_STACK": name} | {
+        variable: outputs[output] for output, variable in OUTPUT_VARIABLES.items() if output in outputs
+    }
