@@ -1,0 +1,19 @@
+from collections.abc import Iterator
+from pathlib import Path
+
+import pytest
+
+from scripts.toolchain import build_for_this_machine
+from tests.deploy.ministack import Account, adapt_to_ministack, running_ministack
+
+
+@pytest.fixture(scope="session")
+def build(tmp_path_factory: pytest.TempPathFactory) -> Path:
+    return build_for_this_machine(tmp_path_factory.mktemp("sam") / "build")
+
+
+@pytest.fixture(scope="module")
+def account(build: Path, tmp_path_factory: pytest.TempPathFactory) -> Iterator[Account]:
+    """A fresh emulator for each file, so that one file's schedule does not run under the next."""
+    with running_ministack(tmp_path_factory.mktemp("ministack")) as endpoint:
+        yield Account(endpoint, adapt_to_ministack(build))

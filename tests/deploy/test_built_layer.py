@@ -1,0 +1,56 @@
+"""The output of `sam build` alone is enough to run each handler, and is built for the template's CPU."""
+
+import json
+import os
+import sys
+from pathlib import Path
+
+import pytest
+
+from redriver.local.aws import EmbeddedAws
+from scripts import runtime
+from scripts.invoke import function_ids, provision_sample_stack
+from scripts.toolchain import ROOT, UV, offline_environment, run, sam
+
+ELF_MACHINE = slice(18, 20)
+ELF_AARCH64 = (183).to_bytes(2, "little")
+RESPONSES = {
+    "drain": {"received": 2, "redriven": 1, "held": 0, "parked": 1, "discarded": 0, "errors": 0},
+    "archive": {"archived": 1},
+}
+
+
+@pytest.mark.parametrize("function", function_ids())
+def test_make_invoke_runs_each_handler_on_its_event(function):
+    command = [sys.executable, "-m", "scripts.invoke", function, f"events/{function}.json"]
+    assert json.loads(run(*command, env=offline_environment()).stdout) == RESPONSES[function]
+
+
+def test_the_archiver_fails_when_it_cannot_write_so_that_lambda_keeps_the_batch(build):
+    with EmbeddedAws() as aws:
+        invocation = runtime.invoke(
+            build,
+            "ArchiveFunction",
+            (ROOT / "events" / "archive.json").read_bytes(),
+            endpoint=aws.endpoint_url,
+            variables=provision_sample_stack(aws) | {"REDRIVER_BUCKET": "no-such-bucket"},
+        )
+    assert invocation.failed
+    assert "NoSuchBucket" in invocation.response["errorMessage"]
+
+
+def test_the_layer_leaves_out_the_cli_and_the_embedded_aws(build):
+    packaged = {path.name for path in (build / "SharedLayer" / "python" / "redriver").iterdir()}
+    assert "core" in packaged
+    assert not packaged & {"cli", "local", "__pycache__"}
+
+
+@pytest.mark.parametrize("installer", ["uv", "pip"])
+def test_a_plain_sam_build_makes_an_arm64_layer(installer, tmp_path: Path):
+    # The layer's Makefile falls back on the pip of python3, which is found here next to uv.
+    with_pip = {"UV": "", "PATH": f"{UV.parent}{os.pathsep}{os.environ['PATH']}"}
+    sam("build", "--build-dir", tmp_path / "build", env={"UV": str(UV)} if installer == "uv" else with_pip)
+
+    libraries = list((tmp_path / "build" / "SharedLayer").rglob("*.so"))
+    assert {library.read_bytes()[ELF_MACHINE] for library in libraries} == {ELF_AARCH64}
+    assert all("cpython-313" in library.name for library in libraries)

@@ -1,0 +1,96 @@
+"""Each path through the deployed functions, under their own roles, with a pushed configuration."""
+
+import gzip
+import json
+from pathlib import Path
+from subprocess import CompletedProcess
+
+import pytest
+
+from tests.deploy.ministack import Account, Stack
+
+GRANTED = "arn:aws:sqs:us-east-1:000000000000:unused,arn:aws:sqs:us-east-1:000000000000:granted-*"
+
+
+@pytest.fixture(scope="module")
+def stack(account: Account) -> Stack:
+    # Hourly, so that only the tests' own invocations run.
+    return account.deploy("configured", ScheduleMinutes="60", QueueArns=GRANTED)
+
+
+def create_pair(account: Account, name: str, *, fifo: bool = False) -> dict[str, str]:
+    suffix = ".fifo" if fifo else ""
+    options = {"Attributes": {"FifoQueue": "true", "ContentBasedDeduplication": "true"}} if fifo else {}
+    return {
+        f"{role}_queue": account.sqs.create_queue(QueueName=f"{name}-{role}{suffix}", **options)["QueueUrl"]
+        for role in ("retry", "source")
+    }
+
+
+def by_name(pair: dict[str, str]) -> dict[str, str]:
+    return {setting: url.rpartition("/")[2] for setting, url in pair.items()}
+
+
+def push(stack: Stack, directory: Path, **interfaces: dict) -> CompletedProcess[str]:
+    file = directory / "redriver.yaml"
+    file.write_text(json.dumps({"version": 1, "interfaces": interfaces}))
+    return stack.cli("config", "push", file)
+
+
+def test_a_pushed_configuration_is_in_force_on_the_next_run(account, stack, tmp_path):
+    pair = create_pair(account, "granted-orders")
+    account.send_failure(pair["retry_queue"], "try me again")
+    account.send_failure(pair["retry_queue"], "bad mapping", "MappingError")
+    account.send_failure(pair["retry_queue"], "stale quote", "Expired")
+    assert stack.drain() == {}
+
+    rules = [{"name": "stale", "when": {"ErrorType": "Expired"}, "then": "discard"}]
+    pushed = push(stack, tmp_path, orders={**by_name(pair), "backoff": "0s", "rules": rules})
+
+    assert "QueueArns" not in pushed.stdout + pushed.stderr
+    assert stack.drain() == {"received": 3, "redriven": 1, "parked": 1, "discarded": 1}
+    assert [message["Body"] for message in account.take(pair["source_queue"])] == ["try me again"]
+    assert [message["interface"] for message in stack.listed("parked")] == ["orders"]
+    assert len(stack.keys("discarded/")) == 1
+    assert account.depth(pair["retry_queue"]) == 0
+
+
+def test_a_queue_that_was_not_granted_is_warned_of_and_its_message_stays(account, stack, tmp_path):
+    granted, other = create_pair(account, "granted-stock"), create_pair(account, "payroll")
+    account.send_failure(granted["retry_queue"], "within reach")
+    account.send_failure(other["retry_queue"], "out of reach")
+
+    pushed = push(stack, tmp_path, stock={**by_name(granted), "backoff": "0s"}, payroll=by_name(other))
+
+    assert "QueueArns" in pushed.stderr
+    assert "payroll-retry" in pushed.stderr
+    assert "granted-stock" not in pushed.stderr
+    totals = stack.drain()
+    assert totals.pop("errors") > 0
+    assert totals == {"received": 1, "redriven": 1}
+    assert [message["Body"] for message in account.take(other["retry_queue"])] == ["out of reach"]
+
+
+def test_held_messages_are_released_in_order_from_the_table_and_the_bucket(account, stack, tmp_path):
+    # A FIFO queue has no delay for one message, so any wait is spent in the ledger.
+    pair = create_pair(account, "granted-billing", fifo=True)
+    push(stack, tmp_path, billing={**by_name(pair), "backoff": "15s"})
+    bodies = ["fits in the table", "too large for the table " * 20_000]
+    for body in bodies:
+        account.send_failure(pair["retry_queue"], body)
+
+    assert stack.drain() == {"received": 2, "held": 2, "redriven": 2}
+
+    assert [message["Body"] for message in account.take(pair["source_queue"])] == bodies
+    assert stack.listed("held") == []
+    history = account.s3.list_object_versions(Bucket=stack.outputs["BucketName"], Prefix="held/")
+    assert (len(history["Versions"]), len(history["DeleteMarkers"])) == (1, 1)
+
+
+def test_the_archiver_writes_an_expired_record(account, stack):
+    assert stack.invoke("ArchiveFunctionName", "archive.json") == {"archived": 1}
+
+    (key,) = stack.keys("archive/")
+    stored = account.s3.get_object(Bucket=stack.outputs["BucketName"], Key=key)["Body"].read()
+    (line,) = gzip.decompress(stored).splitlines()
+    assert b'"orders"' in line
