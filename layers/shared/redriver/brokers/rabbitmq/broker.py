@@ -1,0 +1,113 @@
+"""The broker port on RabbitMQ."""
+
+import uuid
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+
+from redriver.brokers.connecting import Connector
+from redriver.brokers.rabbitmq import wire
+from redriver.brokers.rabbitmq.deaths import cause_of_arrival
+from redriver.brokers.rabbitmq.link import ChannelPool
+from redriver.brokers.rabbitmq.login import log_in
+from redriver.brokers.rabbitmq.publisher import Publisher
+from redriver.brokers.rabbitmq.reader import Delivery, QueueReader, ReadingChannel
+from redriver.core.errors import BrokerError
+from redriver.core.message import Arrival, Outgoing, Queue, Refusal
+from redriver.ports import Clock
+
+
+class RabbitBroker:
+    def __init__(self, connector: Connector, clock: Clock) -> None:
+        self._name = connector.name
+        self._clock = clock
+        connect = partial(connector.connect, log_in)
+        self._reading = ChannelPool(connect, ReadingChannel)
+        self._publisher = Publisher(connect)
+        self._readers: dict[str, QueueReader] = {}
+
+    def describe(self, queue: str) -> Queue:
+        with _attempt(f"use the queue {queue}"):
+            self._reader(queue).depth()
+        return Queue(address=queue)
+
+    def depth(self, queue: Queue) -> int | None:
+        with _attempt(f"count the messages on {queue.address}"):
+            return self._reader(queue.address).depth()
+
+    def receive(self, queue: Queue, wait_seconds: int) -> list[Arrival]:
+        with _attempt(f"receive from {queue.address}"):
+            deliveries = self._reader(queue.address).receive(wait_seconds)
+        now = self._clock.now()
+        return [self._arrival(each, queue.address, now) for each in deliveries]
+
+    def send(self, queue: Queue, messages: Sequence[Outgoing]) -> dict[str, Refusal]:
+        prepared = [
+            each.message if each.stamp is None else wire.for_redrive(each.message, each.stamp)
+            for each in messages
+        ]
+        outcomes = self._publisher.publish(queue.address, prepared)
+        refusals = {each.id: refusal for each, refusal in zip(messages, outcomes, strict=True) if refusal}
+        first = outcomes[0] if outcomes else None
+        if first and not first.permanent and all(each == first for each in outcomes):
+            # Nothing went through, for one reason. An immediate second try would meet it again.
+            raise BrokerError(f"cannot send to {queue.address}: {first.reason}")
+        return refusals
+
+    def settle(self, done: Sequence[Arrival], given_back: Sequence[Arrival]) -> None:
+        """A requeue counts towards a quorum queue's delivery limit, so a copy goes to the tail instead."""
+        try:
+            _finish(acknowledged=done, requeued=[])
+        finally:
+            # On a lost channel the broker has taken them back already, and a copy would be a duplicate.
+            in_hand = [each for each in given_back if not each.handle.channel.failure]
+            if in_hand:
+                outcomes = self._publisher.publish(in_hand[0].queue, [each.message for each in in_hand])
+                _finish(
+                    acknowledged=[
+                        each for each, refusal in zip(in_hand, outcomes, strict=True) if not refusal
+                    ],
+                    requeued=[each for each, refusal in zip(in_hand, outcomes, strict=True) if refusal],
+                )
+
+    def close(self) -> None:
+        self._reading.close()
+        self._publisher.close()
+
+    def _reader(self, queue: str) -> QueueReader:
+        return self._readers.setdefault(queue, QueueReader(queue, self._reading, self._clock))
+
+    def _arrival(self, delivery: Delivery, queue: str, now: float) -> Arrival:
+        message = wire.read_message(delivery.properties, delivery.body)
+        death = cause_of_arrival(message.headers, queue)
+        facts = wire.delivery_facts(delivery.properties, delivery.redelivered)
+        return Arrival(
+            broker=self._name,
+            queue=queue,
+            broker_id=uuid.uuid4().hex,
+            message=message,
+            received_at=now,
+            origin=death.queue if death else None,
+            transport=facts | death.facts() if death else facts,
+            enqueued_before=now if delivery.enqueued_before is None else delivery.enqueued_before,
+            handle=delivery,
+        )
+
+
+def _finish(*, acknowledged: Sequence[Arrival], requeued: Sequence[Arrival]) -> None:
+    tags: dict[tuple[str, ReadingChannel], tuple[list[int], list[int]]] = defaultdict(lambda: ([], []))
+    for side, arrivals in enumerate((acknowledged, requeued)):
+        for each in arrivals:
+            tags[each.queue, each.handle.channel][side].append(each.handle.tag)
+    for (queue, channel), (to_acknowledge, to_requeue) in tags.items():
+        with _attempt(f"acknowledge on {queue}, so its messages will arrive again"):
+            channel.settle(to_acknowledge, to_requeue)
+
+
+@contextmanager
+def _attempt(action: str) -> Iterator[None]:
+    try:
+        yield
+    except BrokerError as error:
+        raise BrokerError(f"cannot {action}: {error}") from error

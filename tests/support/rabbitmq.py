@@ -1,0 +1,281 @@
+"""A throwaway RabbitMQ on loopback, and a plain pika client to drive it."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import threading
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+import pika
+import pytest
+import trustme
+
+from scripts.servers import LOOPBACK, free_ports
+from tests.support.rig import Sent
+
+PREFIX = Path(__file__).parents[2] / ".tools" / "rabbitmq"
+SBIN = PREFIX / "lib" / "rabbitmq" / "sbin"
+USER, PASSWORD = "redriver", "rabbit-password-7f3a"
+OTHER_USER, LIMITED_USER = "producer", "limited"
+CERTIFICATE_USER = "certificate-user"
+MAX_MESSAGE_BYTES = 16 * 1024 * 1024
+START_SECONDS = 120
+
+Content = tuple[pika.BasicProperties, bytes]
+
+
+def eventually(check: Callable[[], object], seconds: float = 15):
+    """Polls until `check` gives something true, and returns that."""
+    deadline = time.monotonic() + seconds
+    while not (result := check()):
+        assert time.monotonic() < deadline, f"still not so after {seconds} s"
+        time.sleep(0.02)
+    return result
+
+
+class RabbitRig:
+    engine = "rabbitmq"
+
+    def __init__(self, directory: Path) -> None:
+        self.directory = directory
+        self.plain_port, self.tls_port, self.mutual_tls_port, self._dist_port, self._epmd_port = free_ports(5)
+        self.ca = trustme.CA()
+        self.ca_file = directory / "ca.pem"
+        self.settings = {
+            "engine": self.engine,
+            "urls": [f"amqps://localhost:{self.tls_port}/"],
+            "ca_file": str(self.ca_file),
+        }
+        self.login = {"username": USER, "password": PASSWORD}
+        self._epmd: subprocess.Popen | None = None
+        self._server: subprocess.Popen | None = None
+
+    def certificate_login(self, ca: trustme.CA | None = None) -> dict:
+        """The content of a secret for `mutual_tls_port`."""
+        issued = (ca or self.ca).issue_cert("client.test", common_name=CERTIFICATE_USER)
+        return {
+            "certificate": issued.cert_chain_pems[0].bytes().decode(),
+            "private_key": issued.private_key_pem.bytes().decode(),
+        }
+
+    def parameters(self, user: str = USER) -> pika.ConnectionParameters:
+        credentials = pika.PlainCredentials(user, PASSWORD)
+        return pika.ConnectionParameters(LOOPBACK, self.plain_port, credentials=credentials)
+
+    @contextmanager
+    def channel(self, user: str = USER) -> Iterator:
+        with pika.Connection(self.parameters(user)) as connection:
+            yield connection.channel()
+
+    def queue(self, label: str, kind: str = "quorum", arguments: dict | None = None) -> str:
+        name = f"{label}-{uuid.uuid4().hex[:8]}"
+        self.declare(name, kind, arguments)
+        return name
+
+    def declare(self, name: str, kind: str = "quorum", arguments: dict | None = None) -> None:
+        with self.channel() as channel:
+            channel.queue_declare(name, durable=True, arguments={"x-queue-type": kind, **(arguments or {})})
+
+    def delete(self, queue: str) -> None:
+        with self.channel() as channel:
+            channel.queue_delete(queue)
+
+    def depth(self, queue: str) -> int:
+        with self.channel() as channel:
+            return channel.queue_declare(queue, passive=True).method.message_count
+
+    def put(self, queue: str, messages: list[Sent]) -> None:
+        self.publish(
+            queue,
+            [(pika.BasicProperties(headers=headers, delivery_mode=2), body) for body, headers in messages],
+        )
+
+    def publish(
+        self, routing_key: str, contents: list[Content], exchange: str = "", user: str = USER
+    ) -> None:
+        confirmed: set[int] = set()
+        refused = []
+
+        def on_confirm(frame) -> None:
+            last = frame.method.delivery_tag
+            if isinstance(frame.method, pika.spec.Basic.Nack):
+                refused.append(frame.method)
+            confirmed.update(range(1, last + 1) if frame.method.multiple else [last])
+
+        with self.channel(user) as channel:
+            channel.add_on_return_callback(lambda _, method, *__: refused.append(method))
+            channel.confirm_delivery(on_confirm)
+            for properties, body in contents:
+                channel.basic_publish(exchange, routing_key, body, properties, mandatory=True)
+            eventually(lambda: len(confirmed) == len(contents), seconds=60)
+        assert not refused
+
+    def take_all(self, queue: str) -> list[Sent]:
+        """Without the delivery count that a quorum queue adds."""
+        return [
+            (
+                body,
+                {name: value for name, value in (found.headers or {}).items() if name != "x-delivery-count"},
+            )
+            for found, body in self.take_contents(queue)
+        ]
+
+    def take_contents(self, queue: str) -> list[Content]:
+        contents: list[Content] = []
+        lock = threading.Lock()
+
+        def on_delivery(channel, method, properties, body) -> None:
+            channel.basic_ack(method.delivery_tag)
+            with lock:
+                contents.append((properties, body))
+
+        with self.channel() as channel:
+            waiting = channel.queue_declare(queue, passive=True).method.message_count
+            if waiting:
+                channel.basic_qos(prefetch_count=500)
+                channel.basic_consume(queue, on_delivery)
+                eventually(lambda: len(contents) >= waiting, seconds=60)
+        return contents
+
+    def reject_all(self, queue: str) -> None:
+        """Fails every waiting message as a consumer would, so that the broker dead-letters it."""
+        with self.channel() as channel:
+            while (method := channel.basic_get(queue)[0]) is not None:
+                channel.basic_reject(method.delivery_tag, requeue=False)
+
+    @contextmanager
+    def memory_alarm(self) -> Iterator[None]:
+        alarm = "{resource_limit, memory, node()}"
+        self._evaluate(f"rabbit_alarm:set_alarm({{{alarm}, []}}), rabbit_alarm:get_alarms().")
+        try:
+            yield
+        finally:
+            self._evaluate(f"rabbit_alarm:clear_alarm({alarm}), rabbit_alarm:get_alarms().")
+
+    def restart(self) -> None:
+        _kill(self._server)
+        ports = (self.plain_port, self.tls_port, self.mutual_tls_port, self._dist_port)
+        eventually(lambda: not any(map(_is_listening, ports)))
+        self._start_server()
+
+    def start(self) -> None:
+        self._write_files()
+        self._epmd = self._spawn(PREFIX / "bin" / "epmd")
+        self._start_server()
+
+    def stop(self) -> None:
+        _kill(self._server)
+        _kill(self._epmd)
+
+    def _start_server(self) -> None:
+        self._server = server = self._spawn(SBIN / "rabbitmq-server")
+
+        def serves() -> bool:
+            assert server.poll() is None, (self.directory / "output.log").read_text()
+            return all(map(_is_listening, (self.plain_port, self.tls_port, self.mutual_tls_port)))
+
+        eventually(serves, START_SECONDS)
+
+    def _spawn(self, program: Path) -> subprocess.Popen:
+        with (self.directory / "output.log").open("a") as output:
+            return subprocess.Popen(
+                [program],
+                env=self._environment(),
+                cwd=self.directory,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=subprocess.STDOUT,
+                start_new_session=True,
+            )
+
+    def _evaluate(self, expression: str) -> None:
+        command = [SBIN / "rabbitmqctl", "eval", expression]
+        subprocess.run(command, env=self._environment(), check=True, capture_output=True, timeout=60)
+
+    def _environment(self) -> dict[str, str]:
+        here = self.directory
+        return {
+            "PATH": f"{PREFIX / 'bin'}{os.pathsep}{os.defpath}",
+            "HOME": str(here),
+            "LANG": "C.UTF-8",
+            "ERL_EPMD_ADDRESS": LOOPBACK,
+            "ERL_EPMD_PORT": str(self._epmd_port),
+            # No epmd daemon to leave behind, nothing beyond loopback, and no scheduler that spins.
+            "ERL_AFLAGS": "-start_epmd false -kernel inet_dist_use_interface {127,0,0,1} "
+            "+sbwt none +sbwtdcpu none +sbwtdio none",
+            "RABBITMQ_NODENAME": "rig@localhost",
+            "RABBITMQ_DIST_PORT": str(self._dist_port),
+            "RABBITMQ_CONF_ENV_FILE": str(here / "no-environment"),
+            "RABBITMQ_CONFIG_FILE": str(here / "rabbitmq.conf"),
+            "RABBITMQ_ADVANCED_CONFIG_FILE": str(here / "advanced.config"),
+            "RABBITMQ_ENABLED_PLUGINS_FILE": str(here / "plugins"),
+            "RABBITMQ_MNESIA_BASE": str(here / "data"),
+            "RABBITMQ_LOG_BASE": str(here / "log"),
+        }
+
+    def _write_files(self) -> None:
+        here = self.directory
+        self.ca.cert_pem.write_to_path(self.ca_file)
+        self.ca.issue_cert("localhost").private_key_and_cert_chain_pem.write_to_path(here / "server.pem")
+        (here / "plugins").write_text("[rabbitmq_auth_mechanism_ssl].\n")
+        (here / "definitions.json").write_text(json.dumps(_definitions()))
+        options = {
+            "listeners.tcp.1": f"{LOOPBACK}:{self.plain_port}",
+            "listeners.ssl.1": f"{LOOPBACK}:{self.tls_port}",
+            "listeners.ssl.2": f"{LOOPBACK}:{self.mutual_tls_port}",
+            "ssl_options.cacertfile": self.ca_file,
+            "ssl_options.certfile": here / "server.pem",
+            "ssl_options.keyfile": here / "server.pem",
+            # Listeners share their TLS options, so both check a client certificate and neither demands one.
+            "ssl_options.verify": "verify_peer",
+            "ssl_options.fail_if_no_peer_cert": "false",
+            "ssl_cert_login_from": "common_name",
+            "auth_mechanisms.1": "PLAIN",
+            "auth_mechanisms.2": "EXTERNAL",
+            "max_message_size": MAX_MESSAGE_BYTES,
+            "definitions.import_backend": "local_filesystem",
+            "definitions.local.path": here / "definitions.json",
+        }
+        (here / "rabbitmq.conf").write_text("".join(f"{name} = {value}\n" for name, value in options.items()))
+
+
+def _definitions() -> dict:
+    everything = {"configure": ".*", "write": ".*", "read": ".*"}
+    rights = dict.fromkeys((USER, OTHER_USER, CERTIFICATE_USER), everything)
+    rights[LIMITED_USER] = {"configure": "^$", "write": r"^amq\.default$", "read": "^allowed-"}
+    return {
+        "vhosts": [{"name": "/"}],
+        "users": [{"name": name, "password": PASSWORD, "tags": []} for name in rights],
+        "permissions": [{"user": name, "vhost": "/", **granted} for name, granted in rights.items()],
+    }
+
+
+def _is_listening(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex((LOOPBACK, port)) == 0
+
+
+def _kill(process: subprocess.Popen | None) -> None:
+    """The start script and the Erlang VM share the process group that `_spawn` gave them."""
+    if process:
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+
+@contextmanager
+def running_rabbitmq(directory: Path) -> Iterator[RabbitRig]:
+    if not (SBIN / "rabbitmq-server").exists():
+        missing = pytest.fail if os.environ.get("CI") else pytest.skip
+        missing("RabbitMQ is not installed: run scripts/install-rabbitmq")
+    rig = RabbitRig(directory)
+    with ExitStack() as stack:
+        stack.callback(rig.stop)
+        rig.start()
+        yield rig
