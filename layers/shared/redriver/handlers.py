@@ -28,10 +28,18 @@ def drain_handler(event: object, context: Context) -> dict[Figure, int]:
     application = _application(context)
     tally = application.drain(deadline_seconds=context.get_remaining_time_in_millis() / 1000)
     totals = tally.totals()
-    # Zeros keep the alarms supplied. By interface they are left out, since each series is billed.
-    _emit(application, {"Runs": 1, "BacklogAgeSeconds": tally.backlog_age_seconds, **_metric_names(totals)})
+    # Zeros keep the alarms supplied. By interface and queue they are left out, since each series is billed.
+    run = {
+        "Runs": 1,
+        "BacklogAgeSeconds": tally.backlog_age_seconds,
+        "QueueDepth": sum(tally.queue_depths.values()),
+    }
+    _emit(application, run | _metric_names(totals))
     for interface, figures in tally.by_interface().items():
-        _emit(application, _metric_names(figures), interface)
+        _emit(application, _metric_names(figures), Interface=interface)
+    for queue, depth in tally.queue_depths.items():
+        if depth:
+            _emit(application, {"QueueDepth": depth}, Queue=queue)
     return totals
 
 
@@ -64,11 +72,11 @@ def _metric_names(figures: Mapping[Figure, int]) -> dict[str, float]:
     return {figure.capitalize(): amount for figure, amount in figures.items()}
 
 
-def _emit(application: Application, values: Mapping[str, float], interface: str | None = None) -> None:
+def _emit(application: Application, values: Mapping[str, float], **dimensions: str) -> None:
     metrics = EphemeralMetrics(namespace=NAMESPACE)
     metrics.add_dimension("Stack", application.environment.stack_name or "local")
-    if interface:
-        metrics.add_dimension("Interface", interface)
+    for dimension, label in dimensions.items():
+        metrics.add_dimension(dimension, label)
     for name, value in values.items():
         metrics.add_metric(name, MetricUnit.Seconds if name.endswith("Seconds") else MetricUnit.Count, value)
     metrics.flush_metrics()

@@ -25,6 +25,9 @@ class Broker(Protocol):
     def describe(self, queue: str) -> Queue:
         """Fails for a queue that does not exist."""
 
+    def depth(self, queue: Queue) -> int | None:
+        """How many messages wait on it, roughly. None where the broker will not say."""
+
     def receive(self, queue: Queue, wait_seconds: int) -> list[Arrival]:
         """Up to `BATCH_SIZE` messages, in the queue's order. Each must then be passed to `settle`."""
 
@@ -35,6 +38,11 @@ class Broker(Protocol):
         """Ends one received batch: acknowledges `done`, and leaves the rest on the queue."""
 
     def close(self) -> None: ...
+
+
+class Secrets(Protocol):
+    def read(self, name: str) -> str:
+        """The secret's current text, never a cached one."""
 
 
 class Stored(NamedTuple):

@@ -9,7 +9,7 @@ from redriver.aws import Clients, translated
 from redriver.brokers.sqs import SqsBroker
 from redriver.config.environment import OUTPUT_VARIABLES, Environment
 from redriver.core.errors import ConfigError, FormatError, StoreError
-from redriver.core.policy import Configuration
+from redriver.core.policy import Configuration, MqBroker
 from redriver.ports import Broker, Bucket, Clock
 from redriver.services.config_store import ConfigStore
 from redriver.services.drain import Limits, drain
@@ -17,6 +17,7 @@ from redriver.services.run import Run, Stack
 from redriver.services.tally import Tally
 from redriver.stores.dynamodb import DynamoLedger
 from redriver.stores.s3 import S3Bucket
+from redriver.stores.secrets import SecretsManager
 from redriver.stores.sns import SnsNotifier
 
 
@@ -79,8 +80,20 @@ class Application:
     def _configuration_for_run(self, tally: Tally) -> Configuration:
         return self.configuration(lambda error: tally.error(None, error))
 
-    def _open_broker(self, name: str) -> Broker:
-        return SqsBroker(self._clients, self.clock)
+    def _open_broker(self, broker: MqBroker | None) -> Broker:
+        if broker is None:
+            return SqsBroker(self._clients, self.clock)
+        # Imported on use, so that a cold start pays only for the engines that are configured.
+        from redriver.brokers.connecting import Connector
+
+        connector = Connector(broker, SecretsManager(self._clients), self.clock)
+        if broker.engine == "rabbitmq":
+            from redriver.brokers.rabbitmq import RabbitBroker
+
+            return RabbitBroker(connector, self.clock)
+        from redriver.brokers.activemq import ActiveMqBroker
+
+        return ActiveMqBroker(connector, self.clock)
 
 
 def stack_variables(name: str, clients: Clients) -> dict[str, str]:

@@ -36,6 +36,7 @@ class _Endpoint:
     client: "SQSClient"
     url: str
     visibility_seconds: int
+    depth: int
 
 
 class SqsBroker:
@@ -57,11 +58,18 @@ class SqsBroker:
             else:
                 url = client.get_queue_url(QueueName=name.name)["QueueUrl"]
             attributes = client.get_queue_attributes(
-                QueueUrl=url, AttributeNames=["QueueArn", "MaximumMessageSize", "VisibilityTimeout"]
+                QueueUrl=url,
+                AttributeNames=[
+                    "QueueArn",
+                    "MaximumMessageSize",
+                    "VisibilityTimeout",
+                    "ApproximateNumberOfMessages",
+                ],
             )["Attributes"]
         visibility = int(attributes.get("VisibilityTimeout", 0))
         visibility = min(max(visibility, MIN_VISIBILITY_SECONDS), MAX_VISIBILITY_SECONDS)
-        self._endpoints[attributes["QueueArn"]] = _Endpoint(client, url, visibility)
+        depth = int(attributes.get("ApproximateNumberOfMessages", 0))
+        self._endpoints[attributes["QueueArn"]] = _Endpoint(client, url, visibility, depth)
         fifo = name.name.endswith(".fifo")
         return Queue(
             address=attributes["QueueArn"],
@@ -69,6 +77,9 @@ class SqsBroker:
             max_delay_seconds=0 if fifo else sqs_wire.MAX_DELAY_SECONDS,
             max_bytes=int(attributes.get("MaximumMessageSize", MAX_BATCH_BYTES)),
         )
+
+    def depth(self, queue: Queue) -> int | None:
+        return self._endpoints[queue.address].depth
 
     def receive(self, queue: Queue, wait_seconds: int) -> list[Arrival]:
         endpoint = self._endpoints[queue.address]

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from redriver.core.message import ERROR_TYPE, RETRY_COUNT, STAMP, Arrival, Header, Message, Outgoing, Queue
+from redriver.core.policy import SQS
 
-BROKER = "sqs"
 MAX_ATTRIBUTES = 10
 MAX_DELAY_SECONDS = 900
 # What a consumer may add in ErrorType and RetryCount when it fails the message again.
@@ -24,7 +24,7 @@ def read_arrival(raw: Mapping[str, Any], queue: Queue, now: float) -> Arrival:
     origin = system.get("DeadLetterQueueSourceArn")
     enqueued_at = int(system["SentTimestamp"]) / 1000 if "SentTimestamp" in system else None
     return Arrival(
-        broker=BROKER,
+        broker=SQS,
         queue=queue.address,
         broker_id=raw["MessageId"],
         message=Message(raw["Body"].encode(errors="surrogatepass"), headers, system.get("MessageGroupId")),
@@ -50,6 +50,8 @@ def size_bytes(body: bytes, headers: Mapping[str, Header]) -> int:
 
 def stamped_headers(outgoing: Outgoing, queue: Queue) -> dict[str, Header]:
     """With no room for a new stamp the old one goes too, since it would report an earlier attempt."""
+    if outgoing.stamp is None:
+        return dict(outgoing.message.headers)
     headers = {name: header for name, header in outgoing.message.headers.items() if name != STAMP}
     stamped = {**headers, STAMP: Header("String", outgoing.stamp)}
     has_slot = len({*stamped, ERROR_TYPE, RETRY_COUNT}) <= MAX_ATTRIBUTES

@@ -1,8 +1,19 @@
 """From the validated file to the core's policy objects."""
 
+from redriver.config.brokers import SHARED_DLQ
 from redriver.config.schema import BackoffSettings, ConfigFile, PolicySettings, RuleSettings, Tests
 from redriver.core.conditions import COMPARISONS, Condition
-from redriver.core.policy import UNLIMITED, Alerting, Backoff, Configuration, Interface, Policy, Rule
+from redriver.core.policy import (
+    SQS,
+    UNLIMITED,
+    Alerting,
+    Backoff,
+    Configuration,
+    Interface,
+    MqBroker,
+    Policy,
+    Rule,
+)
 from redriver.core.selectors import parse_selector
 
 
@@ -15,13 +26,18 @@ def compile_config(file: ConfigFile) -> Configuration:
             broker=settings.broker,
             retry_queue=settings.retry_queue,
             source_queue=settings.source_queue,
-            ordered=settings.source_queue.endswith(".fifo"),
+            ordered=settings.broker == SQS and settings.source_queue.endswith(".fifo"),
+            shares_with_strangers=settings.retry_queue == SHARED_DLQ,
             match=_conditions(settings.match),
             policy=_policy(
                 settings.model_copy(update={key: getattr(file.defaults, key) for key in inherited})
             ),
         )
-    return Configuration(interfaces, _policy(file.defaults))
+    brokers = {
+        name: MqBroker(name, each.engine, tuple(each.urls), each.secret, each.ca_pem, each.forward_to)
+        for name, each in file.brokers.items()
+    }
+    return Configuration(interfaces, _policy(file.defaults), brokers)
 
 
 def _policy(settings: PolicySettings) -> Policy:

@@ -1,5 +1,7 @@
 """Reading a YAML configuration file, with errors that name the line and the key."""
 
+import re
+import ssl
 from dataclasses import dataclass
 from pathlib import Path as FilePath
 from typing import Any
@@ -8,8 +10,10 @@ import yaml
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
+from redriver.config.brokers import BrokerSettings
 from redriver.config.compile import compile_config
-from redriver.config.schema import ConfigFile, Path
+from redriver.config.schema import ConfigFile
+from redriver.config.section import Path
 from redriver.core.errors import ConfigError
 from redriver.core.policy import Configuration
 from redriver.core.text import one_line
@@ -18,6 +22,7 @@ MAX_BYTES = 256 * 1024
 MAX_VALUES = 100_000
 MAX_DEPTH = 16
 MAX_ERRORS_SHOWN = 10
+_CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----[A-Za-z0-9+/=\s]+-----END CERTIFICATE-----")
 _MERGE = "tag:yaml.org,2002:merge"
 _NULL = "tag:yaml.org,2002:null"
 _PLAIN_WORDS = {
@@ -39,6 +44,10 @@ class LoadedConfig:
 
 
 def load_config_file(path: FilePath) -> LoadedConfig:
+    return parse_config(_read(path), str(path))
+
+
+def _read(path: FilePath) -> bytes:
     try:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
@@ -46,7 +55,7 @@ def load_config_file(path: FilePath) -> LoadedConfig:
         raise ConfigError(f"cannot read {path}: {error.strerror}") from error
     if len(data) > MAX_BYTES:
         raise ConfigError(f"{path} is over the limit of {MAX_BYTES // 1024} KiB")
-    return parse_config(data, str(path))
+    return data
 
 
 def parse_config(data: bytes, source: str) -> LoadedConfig:
@@ -57,7 +66,31 @@ def parse_config(data: bytes, source: str) -> LoadedConfig:
         file = ConfigFile.model_validate(settings)
     except ValidationError as error:
         raise ConfigError("\n".join(map(reader.explain, error.errors()[:MAX_ERRORS_SHOWN]))) from error
-    return LoadedConfig(text, settings, compile_config(file))
+    for name, broker in file.brokers.items():
+        try:
+            if broker.ca_file or broker.ca_pem:
+                settings["brokers"][name]["ca_pem"] = _certificates(broker, FilePath(source).parent)
+        except ValueError as error:
+            key = "ca_file" if broker.ca_file else "ca_pem"
+            raise ConfigError(reader.at(("brokers", name, key), str(error))) from error
+    return LoadedConfig(text, settings, compile_config(ConfigFile.model_validate(settings)))
+
+
+def _certificates(broker: BrokerSettings, folder: FilePath) -> str:
+    """The functions cannot see the file, so its certificates, and nothing else in it, are pushed along."""
+    if broker.ca_file and broker.ca_pem:
+        raise ValueError("give ca_file or ca_pem, not both")
+    try:
+        text = (
+            _read(folder / broker.ca_file).decode(errors="replace") if broker.ca_file else str(broker.ca_pem)
+        )
+        pem = "\n".join(_CERTIFICATE.findall(text)) + "\n"
+        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=pem)
+    except ConfigError as error:
+        raise ValueError(str(error)) from error
+    except ssl.SSLError as error:
+        raise ValueError("holds no certificate in PEM form") from error
+    return pem
 
 
 def _compose(data: bytes, source: str) -> tuple[yaml.Node, str]:
@@ -89,9 +122,7 @@ class _Reader:
     def value(self, node: yaml.Node, path: Path, depth: int = 0) -> Any:
         self._values += 1
         if self._values > MAX_VALUES or depth > MAX_DEPTH:
-            raise ConfigError(
-                self._at(path[:3], f"expands to over {MAX_VALUES} values or {MAX_DEPTH} levels")
-            )
+            raise ConfigError(self.at(path[:3], f"expands to over {MAX_VALUES} values or {MAX_DEPTH} levels"))
         if isinstance(node, yaml.MappingNode):
             return self._mapping(node, path, depth + 1)
         if isinstance(node, yaml.SequenceNode):
@@ -108,7 +139,7 @@ class _Reader:
         # A short form such as `backoff: 5s` is checked under keys that the user never wrote.
         while path not in self._lines and error["type"] != "missing":
             path = path[:-1]
-        return self._at(path, message)
+        return self.at(path, message)
 
     def _mapping(self, node: yaml.MappingNode, path: Path, depth: int) -> dict[str, Any]:
         merged: dict[str, Any] = {}
@@ -126,11 +157,11 @@ class _Reader:
             here = (*path, key.value)
             first_line, self._lines[here] = self._lines.get(here), line
             if key.value in own:
-                raise ConfigError(self._at(here, f"is given twice, first on line {first_line}"))
+                raise ConfigError(self.at(here, f"is given twice, first on line {first_line}"))
             own[key.value] = self.value(value, here, depth)
         return merged | own
 
-    def _at(self, path: Path, message: str) -> str:
+    def at(self, path: Path, message: str) -> str:
         line = next(self._lines[path[:end]] for end in range(len(path), -1, -1) if path[:end] in self._lines)
         key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path).removeprefix(".")
         return f"{self._source}, line {line}: {one_line(key, 200) + ': ' if key else ''}{message}"

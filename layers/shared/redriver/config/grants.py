@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
-from redriver.core.policy import Configuration
+from redriver.core.policy import SQS, Configuration
 from redriver.core.queue_names import parse_queue
 
 
@@ -13,7 +13,7 @@ def queues_not_granted(config: Configuration, granted: Sequence[str], own_arn: s
     queues = (
         parse_queue(text)
         for each in config.interfaces.values()
-        if each.broker == "sqs"
+        if each.broker == SQS
         for text in (each.retry_queue, each.source_queue)
     )
     arns = {

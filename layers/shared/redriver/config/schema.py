@@ -1,11 +1,9 @@
 """The configuration file. Descriptions end up in the published JSON Schema."""
 
-import difflib
 from decimal import Decimal
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
-    BaseModel,
     BeforeValidator,
     ConfigDict,
     Field,
@@ -13,38 +11,15 @@ from pydantic import (
     field_validator,
     model_validator,
 )
-from pydantic_core import PydanticCustomError
 
+from redriver.config.brokers import SHARED_DLQ, BrokerSettings
+from redriver.config.section import Section, problem_at
 from redriver.config.values import Addresses, Duration, MaxAge, Name, Retries, Scalar, SelectorText, Texts
 from redriver.core.errors import FormatError
-from redriver.core.policy import Alerting, Backoff, Policy
+from redriver.core.policy import SQS, Alerting, Backoff, Policy
 from redriver.core.queue_names import is_sqs_queue, may_be_same_queue
 
-Path = tuple[str | int, ...]
 _DEFAULTS = Policy()
-
-
-def problem_at(path: Path, message: str) -> PydanticCustomError:
-    """An error from a check of a whole section, which points at one key inside it."""
-    return PydanticCustomError("at_key", "{message}", {"path": path, "message": message})
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _refuse_unknown_keys(cls, data: Any) -> Any:
-        for key in data if isinstance(data, dict) else ():
-            if key not in cls.model_fields:
-                close = difflib.get_close_matches(str(key).lower(), cls.model_fields, n=1)
-                hint = (
-                    f"did you mean {close[0]}?" if close else f"expected one of {', '.join(cls.model_fields)}"
-                )
-                raise problem_at((key,), f"unknown key; {hint}")
-            if data[key] is None:
-                raise problem_at((key,), "has no value")
-        return data
 
 
 class Test(Section):
@@ -164,15 +139,17 @@ class PolicySettings(Section):
 
 
 class InterfaceSettings(PolicySettings):
-    broker: Literal["sqs"] = "sqs"
-    retry_queue: str = Field(description="Where failures arrive: an SQS name, URL or ARN.")
-    source_queue: str = Field(description="Where they go back to.")
+    broker: str = Field(SQS, description="A name under `brokers`.")
+    retry_queue: str = Field(
+        min_length=1, max_length=255, description="Where failures arrive. On SQS: a name, URL or ARN."
+    )
+    source_queue: str = Field(min_length=1, max_length=255, description="Where they go back to.")
     match: Tests = Field({}, description="Tells apart the interfaces that share a retry queue.")
 
     @model_validator(mode="after")
     def _queues_are_usable(self) -> Self:
         for key in ("retry_queue", "source_queue"):
-            if not is_sqs_queue(getattr(self, key)):
+            if self.broker == SQS and not is_sqs_queue(getattr(self, key)):
                 raise problem_at((key,), "expected an SQS queue name, URL or ARN")
         if may_be_same_queue(self.retry_queue, self.source_queue):
             raise problem_at(
@@ -191,14 +168,37 @@ class ConfigFile(Section):
         default_factory=lambda: PolicySettings.model_validate({}),
         description="For each setting that an interface leaves out.",
     )
+    brokers: dict[Name, BrokerSettings] = Field(
+        {}, max_length=20, description="Amazon MQ. `sqs` is built in."
+    )
     interfaces: dict[Name, InterfaceSettings] = Field(min_length=1, max_length=500)
 
     @model_validator(mode="after")
+    def _brokers_fit_their_interfaces(self) -> Self:
+        if SQS in self.brokers:
+            raise problem_at(("brokers", SQS), "is built in; give this broker another name")
+        for name, each in self.interfaces.items():
+            broker = self.brokers.get(each.broker)
+            if broker is None and each.broker != SQS:
+                raise problem_at(
+                    ("interfaces", name, "broker"), f"expected one of {', '.join([SQS, *self.brokers])}"
+                )
+            if broker and each.retry_queue == SHARED_DLQ and broker.unmatched is None:
+                raise problem_at(
+                    ("interfaces", name, "retry_queue"),
+                    f"holds other teams' messages too; say what becomes of them in brokers.{each.broker}: "
+                    "`unmatched: park` or `unmatched: {forward: QUEUE}`",
+                )
+            if broker and broker.forward_to == each.retry_queue:
+                raise problem_at(("brokers", each.broker, "unmatched"), f"is the retry queue of {name}")
+        return self
+
+    @model_validator(mode="after")
     def _interfaces_can_be_told_apart(self) -> Self:
-        seen: dict[tuple[str, str, str], str] = {}
+        seen: dict[tuple[str, ...], str] = {}
         for name, each in self.interfaces.items():
             other = seen.setdefault(
-                (each.retry_queue, each.source_queue, repr(sorted(each.match.items()))), name
+                (each.broker, each.retry_queue, each.source_queue, repr(sorted(each.match.items()))), name
             )
             if other != name:
                 raise problem_at(

@@ -9,6 +9,7 @@ from redriver.core.policy import Policy, Rule
 from redriver.core.text import digest, duration_text
 
 MAPPING_ERROR = "MappingError"
+_UNSAFE = "(unsafe-to-retry)"
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,6 +41,8 @@ def decide(
     if failure.newer_format:
         return Decision("park", "(newer-format)", str(failure.newer_format))
     rule = _first_rule(failure, policy)
+    if rule.name == _UNSAFE:
+        return Decision("park", rule.name, f"{failure.arrival.unsafe_to_retry}, and no rule says to retry it")
     if rule.then != "retry":
         return Decision(rule.then, rule.name, _BUILT_IN_REASONS.get(rule.name, f"rule {rule.name} matched"))
 
@@ -76,6 +79,8 @@ def _first_rule(failure: Failure, policy: Policy) -> Rule:
     for rule in policy.rules:
         if all_hold(rule.when, failure):
             return rule
+    if failure.arrival.unsafe_to_retry:
+        return Rule(_UNSAFE, (), "park")
     if failure.error_type == MAPPING_ERROR:
         return Rule("(mapping-error)", (), "park")
     return Rule("(otherwise)", (), policy.otherwise)

@@ -19,10 +19,10 @@ def match_key(interface: str, policy: Policy, failure: Failure, body_hash: str) 
 
 
 def could_be_return(redrive: OpenRedrive, arrival: Arrival, run: str) -> bool:
-    if redrive.run == run and (arrival.enqueued_at is None or redrive.sent_at >= arrival.received_at):
+    if redrive.run == run and redrive.sent_at >= (arrival.enqueued_before or arrival.received_at):
         return False
     if arrival.enqueued_at is None:
-        return redrive.visible_at <= arrival.received_at + CLOCK_SKEW_SECONDS
+        return redrive.visible_at <= (arrival.enqueued_before or arrival.received_at) + CLOCK_SKEW_SECONDS
     # A message that the broker moved keeps the time of our send, before any delay.
     earliest = redrive.sent_at if arrival.failed_at is None else redrive.visible_at
     return earliest <= arrival.enqueued_at + CLOCK_SKEW_SECONDS

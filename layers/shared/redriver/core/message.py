@@ -55,6 +55,10 @@ class Arrival:
     """The queue that the broker says it came from."""
     transport: Mapping[str, str] = field(default_factory=dict)
     """What the broker adds, such as receive counts. Rules can read it, and it is never sent on."""
+    enqueued_before: float | None = None
+    """Where there is no enqueue time: a moment, by our clock, at which it was already on the queue."""
+    unsafe_to_retry: str | None = None
+    """Why the broker's own account of it, such as an expiry, parks it unless a rule says otherwise."""
     handle: Any = field(default=None, compare=False, repr=False)
     """What the adapter needs to acknowledge it."""
 
@@ -75,7 +79,8 @@ class Outgoing:
     id: str
     """New for each arrival and each replay, and the same when a send is repeated."""
     message: Message
-    stamp: str
+    stamp: str | None
+    """None passes another team's dead letter on as it is, with the broker's account of its death."""
     fallback_group: str
     """For an ordered queue, where the message never had a group."""
     due_at: float = 0

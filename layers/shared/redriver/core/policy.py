@@ -8,6 +8,7 @@ from typing import Literal
 from redriver.core.conditions import Condition
 from redriver.core.selectors import Selector
 
+SQS = "sqs"
 UNLIMITED = math.inf
 UNMATCHED = "(unmatched)"
 """Stands for the interface of a message that belongs to none. No configured name can equal it."""
@@ -65,16 +66,29 @@ class Interface:
     name: str
     retry_queue: str
     source_queue: str
-    broker: str = "sqs"
+    broker: str = SQS
     ordered: bool = False
+    shares_with_strangers: bool = False
+    """Its retry queue holds other teams' messages, so none is its own without evidence."""
     match: tuple[Condition, ...] = ()
     policy: Policy = field(default_factory=Policy)
+
+
+@dataclass(frozen=True, slots=True)
+class MqBroker:
+    name: str
+    engine: Literal["rabbitmq", "activemq"]
+    urls: tuple[str, ...]
+    secret: str
+    ca_pem: str | None = None
+    forward_unmatched_to: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class Configuration:
     interfaces: Mapping[str, Interface]
     defaults: Policy = field(default_factory=Policy)
+    brokers: Mapping[str, MqBroker] = field(default_factory=dict)
 
     def policy(self, interface: str) -> Policy:
         """Unmatched messages and removed interfaces fall under the defaults."""

@@ -27,7 +27,8 @@ def route(failure: Failure, candidates: Sequence[Interface]) -> Interface | None
     for each in candidates:
         if failure.stamp and failure.stamp.interface == each.name:
             return each
-    return open_to_all[0] if len(open_to_all) == 1 else None
+    only = open_to_all[0] if len(open_to_all) == 1 else None
+    return only if only and not only.shares_with_strangers else None
 
 
 def why_unmatched(failure: Failure) -> str:

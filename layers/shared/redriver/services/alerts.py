@@ -12,9 +12,8 @@ from redriver.core.records import INDEX_SHARDS, REGISTRY, AlertTimer, Notice, No
 from redriver.ports import Write
 from redriver.services.changes import Changes
 from redriver.services.run import Run
-from redriver.services.scheduler import Job, Task
+from redriver.services.scheduler import Job, Pool, Task
 
-ALERTS = "alerts"
 # Long enough for a burst to share the first digest.
 GATHER_SECONDS = 5
 PUBLISH_LEASE_SECONDS = 30
@@ -25,10 +24,8 @@ DELETES_AT_ONCE = 100
 class AlertJob(Job):
     """Alerts during a long run. A short one alerts as it ends."""
 
-    pool = ALERTS
-
     def __init__(self, run: Run) -> None:
-        super().__init__()
+        super().__init__(Pool("alerts", 1))
         self._run = run
         self._parked_seen = 0
         self._check_at = run.started_at + GATHER_SECONDS

@@ -8,12 +8,12 @@ from redriver.core.errors import EnvironmentFaultError, FormatError, StoreError
 from redriver.core.policy import Configuration, Interface
 from redriver.core.queue_names import parse_queue
 from redriver.core.records import REGISTRY, Entry, Lane
-from redriver.services.alerts import ALERTS, AlertJob, send_digests
+from redriver.services.alerts import AlertJob, send_digests
 from redriver.services.intake import RetryQueue
-from redriver.services.lane_job import RELEASE, LaneJob
-from redriver.services.queue_jobs import INTAKE, OpenQueuesJob, QueueJob
+from redriver.services.lane_job import LaneJob
+from redriver.services.queue_jobs import OpenQueuesJob, QueueJob
 from redriver.services.run import Run, Stack
-from redriver.services.scheduler import Scheduler
+from redriver.services.scheduler import Pool, Scheduler
 from redriver.services.tally import Tally
 
 # Time to send a message that fell due just before the next tick.
@@ -28,6 +28,7 @@ class Limits:
     """Until the process is killed."""
     long_poll_seconds: int = 2
     intake_workers: int = 12
+    """For each broker, like `release_workers`, so that one that is down delays no other."""
     release_workers: int = 10
 
     def working_seconds(self) -> float:
@@ -59,8 +60,7 @@ class _Drain:
         self._limits = limits
         self._stop_at = run.started_at + limits.working_seconds()
         self._lanes: dict[Lane, LaneJob] = {}
-        workers = {INTAKE: limits.intake_workers, RELEASE: limits.release_workers, ALERTS: 1}
-        self._scheduler = Scheduler(run.clock, workers)
+        self._scheduler = Scheduler(run.clock)
 
     def run(self) -> None:
         run, scheduler = self._run, self._scheduler
@@ -86,13 +86,18 @@ class _Drain:
         alike: dict[tuple[str, str], list[Interface]] = defaultdict(list)
         for interface in self._run.config.interfaces.values():
             alike[interface.broker, parse_queue(interface.retry_queue).name].append(interface)
-        for interfaces in alike.values():
-            self._scheduler.jobs.append(
-                OpenQueuesJob(self._run, self._scheduler, interfaces, self._queue_job)
+        for (broker, _), interfaces in alike.items():
+            job = OpenQueuesJob(
+                self._run, self._intake_pool(broker), self._scheduler, interfaces, self._queue_job
             )
+            self._scheduler.jobs.append(job)
+
+    def _intake_pool(self, broker: str) -> Pool:
+        return Pool(f"intake {broker}", self._limits.intake_workers)
 
     def _queue_job(self, source: RetryQueue) -> QueueJob:
-        return QueueJob(self._run, source, self._limits.long_poll_seconds, self._note_held)
+        pool = self._intake_pool(source.broker)
+        return QueueJob(self._run, pool, source, self._limits.long_poll_seconds, self._note_held)
 
     def _note_held(self, entries: Sequence[Entry]) -> None:
         for entry in entries:
@@ -101,6 +106,8 @@ class _Drain:
     def _lane(self, lane: Lane) -> LaneJob:
         if lane not in self._lanes:
             next_tick_at = min(self._run.started_at + self._limits.tick_seconds, self._stop_at)
-            self._lanes[lane] = LaneJob(self._run, lane, next_tick_at)
+            interface = self._run.config.interfaces.get(lane.interface)
+            pool = Pool(f"release {interface.broker if interface else ''}", self._limits.release_workers)
+            self._lanes[lane] = LaneJob(self._run, pool, lane, next_tick_at)
             self._scheduler.jobs.append(self._lanes[lane])
         return self._lanes[lane]

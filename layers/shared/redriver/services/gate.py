@@ -22,7 +22,7 @@ class Gate:
         self._tally = tally
         self._lock = threading.Lock()
         self._describing: dict[str, threading.Lock] = {}
-        self._targets: dict[str, Queue] = {}
+        self._targets: dict[tuple[str, str], Queue] = {}
         self._closed_until: dict[str, float] = {}
 
     def is_closed(self, interface: str) -> bool:
@@ -30,19 +30,18 @@ class Gate:
 
     def admit(self, interface: Interface) -> Queue | None:
         """The queue to send to, or None if the interface's messages must wait."""
+        target = (interface.broker, interface.source_queue)
         with self._lock:
             describing = self._describing.setdefault(interface.name, threading.Lock())
         with describing:
             if self.is_closed(interface.name):
                 return None
-            if interface.name not in self._targets:
+            if target not in self._targets:
                 try:
-                    self._targets[interface.name] = self._broker(interface.broker).describe(
-                        interface.source_queue
-                    )
+                    self._targets[target] = self._broker(interface.broker).describe(interface.source_queue)
                 except BrokerError as error:
                     self._close(interface, error)
-            return self._targets.get(interface.name)
+            return self._targets.get(target)
 
     def send(self, interface: Interface, messages: Sequence[Outgoing]) -> dict[str, Refusal]:
         """The messages that were not confirmed, by id."""

@@ -8,7 +8,7 @@ from redriver.core.decide import Decision
 from redriver.core.errors import BrokerError, StoreError
 from redriver.core.failure import Failure
 from redriver.core.message import Arrival, Outgoing, Queue, Refusal
-from redriver.core.policy import Interface
+from redriver.core.policy import UNMATCHED, Interface
 from redriver.core.records import Entry
 from redriver.core.routing import route
 from redriver.services import objects
@@ -83,8 +83,11 @@ def _rehome(
     # SQS can deliver one message twice in one batch.
     distinct = {each.broker_id: each for each in arrivals}.values()
     batch = [_routed(run, source, Failure(arrival)) for arrival in distinct]
-    recorded = record_batch(run, batch)
-    result.progress = any(_failures_in_this_run(run, each) < SPINNING_FAILURES for each in recorded)
+    safe |= _forward_unmatched(run, source, batch)
+    recorded = record_batch(run, [each for each in batch if each.failure.arrival.broker_id not in safe])
+    result.progress = bool(safe) or any(
+        _failures_in_this_run(run, each) < SPINNING_FAILURES for each in recorded
+    )
 
     to_send = [each for each in recorded if each.entry.state == "redriving"]
     others = [each for each in recorded if each.entry.state != "redriving"]
@@ -114,6 +117,19 @@ def _routed(run: Run, source: RetryQueue, failure: Failure) -> Incoming:
     if failure.newer_format:
         run.tally.error(incoming.name, failure.newer_format)
     return incoming
+
+
+def _forward_unmatched(run: Run, source: RetryQueue, batch: list[Incoming]) -> set[str]:
+    """Passes other teams' messages on, unrecorded. One that cannot be passed on is parked with the rest."""
+    broker = run.config.brokers.get(source.broker)
+    if broker is None or broker.forward_unmatched_to is None:
+        return set()
+    strangers = {each.id: each.failure.arrival for each in batch if each.interface is None}
+    onward = Interface(UNMATCHED, source.queue.address, broker.forward_unmatched_to, source.broker)
+    messages = [Outgoing(key, each.message, None, key, settles=each) for key, each in strangers.items()]
+    refused = run.gate.send(onward, messages)
+    run.tally.add(UNMATCHED, "forwarded", len(messages) - len(refused))
+    return {each.broker_id for key, each in strangers.items() if key not in refused}
 
 
 def _failures_in_this_run(run: Run, recorded: Recorded) -> int:

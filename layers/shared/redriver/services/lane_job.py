@@ -9,9 +9,8 @@ from redriver.core.records import INDEX_SHARDS, Entry, Key, Lane
 from redriver.ports import BATCH_SIZE
 from redriver.services.dispatch import Release, candidate_key, release
 from redriver.services.run import Run
-from redriver.services.scheduler import Job, Task
+from redriver.services.scheduler import Job, Pool, Task
 
-RELEASE = "release"
 PAGE_SIZE = 100
 MAX_STUCK = 900
 REFRESH_SECONDS = 3
@@ -19,10 +18,8 @@ INDEX_LAG_SECONDS = 1
 
 
 class LaneJob(Job):
-    pool = RELEASE
-
-    def __init__(self, run: Run, lane: Lane, next_tick_at: float) -> None:
-        super().__init__()
+    def __init__(self, run: Run, pool: Pool, lane: Lane, next_tick_at: float) -> None:
+        super().__init__(pool)
         self._run = run
         self._lane = lane
         self._next_tick_at = next_tick_at

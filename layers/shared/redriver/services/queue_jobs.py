@@ -6,13 +6,13 @@ from functools import partial
 
 from redriver.core.message import Queue
 from redriver.core.policy import Interface
+from redriver.core.queue_names import parse_queue
 from redriver.core.records import Entry
 from redriver.ports import BATCH_SIZE
 from redriver.services.intake import BatchResult, RetryQueue, take_batch
 from redriver.services.run import Run
-from redriver.services.scheduler import Job, Scheduler, Task
+from redriver.services.scheduler import Job, Pool, Scheduler, Task
 
-INTAKE = "intake"
 MAX_POLLERS = 10
 # Keeps memory flat when messages are large: fewer batches are in hand at once.
 BYTES_IN_HAND = 24 * 1024 * 1024
@@ -22,12 +22,15 @@ LOOK_AGAIN_SECONDS = 10
 class QueueJob(Job):
     """Widens while batches come back with messages, and is quiet once a long poll comes back empty."""
 
-    pool = INTAKE
-
     def __init__(
-        self, run: Run, source: RetryQueue, wait_seconds: int, on_held: Callable[[Sequence[Entry]], None]
+        self,
+        run: Run,
+        pool: Pool,
+        source: RetryQueue,
+        wait_seconds: int,
+        on_held: Callable[[Sequence[Entry]], None],
     ) -> None:
-        super().__init__()
+        super().__init__(pool)
         self._run = run
         self._source = source
         self._wait_seconds = wait_seconds
@@ -80,16 +83,15 @@ class QueueJob(Job):
 class OpenQueuesJob(Job):
     """Asks the broker which of several like-named retry queues are one, and starts a job for each."""
 
-    pool = INTAKE
-
     def __init__(
         self,
         run: Run,
+        pool: Pool,
         scheduler: Scheduler,
         interfaces: list[Interface],
         make_job: Callable[[RetryQueue], Job],
     ) -> None:
-        super().__init__()
+        super().__init__(pool)
         self._run = run
         self._scheduler = scheduler
         self._interfaces = interfaces
@@ -116,5 +118,9 @@ class OpenQueuesJob(Job):
         sharing: dict[Queue, list[Interface]] = defaultdict(list)
         for interface in self._interfaces:
             sharing[queues[interface.retry_queue]].append(interface)
+        for queue in sharing:
+            depth = self._run.broker(broker).depth(queue)
+            if depth is not None:
+                self._run.tally.queue_depths[f"{broker}/{parse_queue(queue.address).name}"] = depth
         jobs = [self._make_job(RetryQueue(broker, queue, tuple(each))) for queue, each in sharing.items()]
         return partial(self._scheduler.jobs.extend, jobs)

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Self, TypeVar
 
-from redriver.core.policy import Configuration, Retention
+from redriver.core.policy import Configuration, MqBroker, Retention
 from redriver.core.records import AlertTimer, Key, Lane
 from redriver.ports import Broker, Bucket, Clock, Ledger, Notifier
 from redriver.services.changes import Changes, transact
@@ -26,7 +26,8 @@ class Stack:
     bucket: Bucket
     notifier: Notifier
     clock: Clock
-    open_broker: Callable[[str], Broker]
+    open_broker: Callable[[MqBroker | None], Broker]
+    """None stands for SQS."""
     retention: Retention = field(default_factory=Retention)
     name: str | None = None
 
@@ -43,7 +44,8 @@ class Run:
         self.stores_failed = False
         self.registered: set[Key] = set()
         self._brokers = {
-            name: stack.open_broker(name) for name in {each.broker for each in config.interfaces.values()}
+            name: stack.open_broker(config.brokers.get(name))
+            for name in {each.broker for each in config.interfaces.values()}
         }
         self._side_calls = ThreadPoolExecutor(SIDE_CALLS_AT_ONCE)
 

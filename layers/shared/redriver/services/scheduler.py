@@ -2,25 +2,32 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from itertools import count
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from redriver.ports import Clock
 
 POLL_SECONDS = 0.25
+# Threads start on demand, so the pools are what limits them.
+MAX_THREADS = 512
 
 Task: TypeAlias = Callable[[], Callable[[], None]]
 """Runs on a worker, and returns what to do with its result on the scheduler's thread.
 Jobs change their state only on that thread, so they need no locks."""
 
 
-class Job(ABC):
-    pool: str
+class Pool(NamedTuple):
     """Jobs of one pool compete for its workers. A slow pool cannot delay another."""
 
-    def __init__(self) -> None:
+    name: str
+    workers: int
+
+
+class Job(ABC):
+    def __init__(self, pool: Pool) -> None:
+        self.pool = pool
         self.running = 0
         self.last_turn = 0
 
@@ -40,16 +47,15 @@ class Job(ABC):
 
 
 class Scheduler:
-    def __init__(self, clock: Clock, workers: Mapping[str, int]) -> None:
+    def __init__(self, clock: Clock) -> None:
         self.jobs: list[Job] = []
         self._clock = clock
-        self._workers = workers
         self._turns = count(1)
         self._running: dict[Future[Callable[[], None]], Job] = {}
 
     def run(self, stop_at: float) -> None:
         """Starts nothing after `stop_at`, and lets what has started finish."""
-        with ThreadPoolExecutor(sum(self._workers.values())) as executor:
+        with ThreadPoolExecutor(MAX_THREADS) as executor:
             while True:
                 now = self._clock.now()
                 wanted = now < stop_at and any(job.keeps_run_alive(now) for job in self.jobs)
@@ -66,7 +72,7 @@ class Scheduler:
         """A free worker goes to the job that has the fewest, so a flood gets only what others leave."""
         busy = Counter(job.pool for job in self._running.values())
         asking = list(self.jobs)
-        while asking := [job for job in asking if busy[job.pool] < self._workers[job.pool]]:
+        while asking := [job for job in asking if busy[job.pool] < job.pool.workers]:
             job = min(asking, key=lambda each: (each.running, each.last_turn))
             task = job.next_task(now)
             if task is None:

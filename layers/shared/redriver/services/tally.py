@@ -7,7 +7,7 @@ from typing import Literal, TypeAlias, get_args
 
 from redriver.core.errors import RedriverError
 
-Figure: TypeAlias = Literal["received", "redriven", "held", "parked", "discarded", "errors"]
+Figure: TypeAlias = Literal["received", "redriven", "held", "parked", "discarded", "forwarded", "errors"]
 FIGURES: tuple[Figure, ...] = get_args(Figure)
 MAX_PROBLEMS = 50
 
@@ -20,6 +20,8 @@ class Tally:
         self._counts: Counter[tuple[str | None, Figure]] = Counter()
         self.problems: list[str] = []
         self.backlog_age_seconds = 0.0
+        self.queue_depths: dict[str, int] = {}
+        """Of each retry queue, as the run began."""
 
     def add(self, interface: str | None, figure: Figure, amount: int = 1) -> None:
         with self._lock:

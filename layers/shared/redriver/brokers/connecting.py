@@ -1,0 +1,105 @@
+"""What both Amazon MQ engines need to connect: a login, TLS, and failover between addresses."""
+
+import json
+import ssl
+import tempfile
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from redriver.core.broker_urls import Address, parse_broker_url
+from redriver.core.errors import BrokerError
+from redriver.core.policy import MqBroker
+from redriver.ports import Clock, Secrets
+
+# After every address has failed, callers get the same answer at once for this long.
+DOWN_SECONDS = 3
+ConnectionT = TypeVar("ConnectionT")
+
+
+class LoginRefusedError(BrokerError):
+    """The broker is up, and does not accept the password or the client certificate."""
+
+
+@dataclass(frozen=True, slots=True)
+class Login:
+    tls: ssl.SSLContext
+    """Checks the certificate and the host name, and presents the client certificate if there is one."""
+    username: str | None = field(repr=False)
+    """None where the client certificate is the login."""
+    password: str | None = field(repr=False)
+
+
+class Connector:
+    def __init__(self, broker: MqBroker, secrets: Secrets, clock: Clock) -> None:
+        self.name = broker.name
+        self._broker = broker
+        self._secrets = secrets
+        self._clock = clock
+        self._addresses = [parse_broker_url(broker.engine, url) for url in broker.urls]
+        self._lock = threading.Lock()
+        self._login: Login | None = None
+        self._down: tuple[float, str] = (0, "")
+
+    def connect(self, open_connection: Callable[[Address, Login], ConnectionT]) -> ConnectionT:
+        """Tries each address, last good one first. `open_connection` raises `BrokerError` or `OSError`."""
+        down_until, problem = self._down
+        if self._clock.now() < down_until:
+            raise BrokerError(problem)
+        problems = []
+        for address in self._addresses:
+            try:
+                connection = self._log_in(address, open_connection)
+            except (BrokerError, OSError) as error:
+                problems.append(f"{address}: {error}")
+            else:
+                self._addresses = [address, *(each for each in self._addresses if each != address)]
+                return connection
+        problem = f"cannot connect to the broker {self.name}: {'; '.join(problems)}"
+        self._down = (self._clock.now() + DOWN_SECONDS, problem)
+        raise BrokerError(problem)
+
+    def _log_in(
+        self, address: Address, open_connection: Callable[[Address, Login], ConnectionT]
+    ) -> ConnectionT:
+        login = self._current_login(refused=None)
+        try:
+            return open_connection(address, login)
+        except LoginRefusedError:
+            # The secret may have been rotated since it was read.
+            return open_connection(address, self._current_login(refused=login))
+
+    def _current_login(self, refused: Login | None) -> Login:
+        with self._lock:
+            if self._login is None or self._login is refused:
+                self._login = _read_login(self._broker, self._secrets.read(self._broker.secret))
+            return self._login
+
+
+def _read_login(broker: MqBroker, text: str) -> Login:
+    """No error here is chained or quotes the text: it is a secret."""
+    try:
+        fields = {name: value for name, value in json.loads(text).items() if isinstance(value, str) and value}
+    except (ValueError, AttributeError):
+        fields = {}
+    has_password = {"username", "password"} <= fields.keys()
+    has_certificate = {"certificate", "private_key"} <= fields.keys()
+    if not (has_password or has_certificate):
+        raise BrokerError(
+            f"the secret {broker.secret} must be a JSON object with username and password, "
+            "or certificate and private_key"
+        )
+    try:
+        tls = ssl.create_default_context(cadata=broker.ca_pem)
+        if has_certificate:
+            # The ssl module reads a key from a file alone. This one is private, and gone at once.
+            with tempfile.NamedTemporaryFile("w") as file:
+                file.write(f"{fields['certificate']}\n{fields['private_key']}\n")
+                file.flush()
+                tls.load_cert_chain(file.name, password=fields.get("private_key_password", ""))
+    except ssl.SSLError as error:
+        raise BrokerError(
+            f"the CA file, or the key pair in {broker.secret}, is not usable: {error.reason}"
+        ) from None
+    return Login(tls, fields["username"], fields["password"]) if has_password else Login(tls, None, None)

@@ -1,0 +1,58 @@
+"""The `brokers` section of the configuration file."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from redriver.config.section import Section, problem_at
+from redriver.config.values import as_list
+from redriver.core.broker_urls import parse_broker_url
+
+SHARED_DLQ = "ActiveMQ.DLQ"
+
+
+class Unmatched(Section):
+    forward: str | None = Field(None, min_length=1, max_length=255, description="A queue on the same broker.")
+
+
+def _as_unmatched(value: Any) -> Any:
+    if value != "park" and not (isinstance(value, dict) and value):
+        raise ValueError("expected park, or {forward: QUEUE}")
+    return {} if value == "park" else value
+
+
+class BrokerSettings(Section):
+    engine: Literal["rabbitmq", "activemq"]
+    urls: Annotated[list[str], BeforeValidator(as_list, json_schema_input_type=str | list[str])] = Field(
+        min_length=1, max_length=5, description="Tried in turn, for active/standby failover."
+    )
+    secret: str = Field(min_length=1, description="The name or ARN of the login in Secrets Manager.")
+    ca_file: str | None = Field(
+        None, description="Trust these CAs alone. Relative to this file; read at push."
+    )
+    ca_pem: str | None = Field(None, description="The same, inline.")
+    allow_plaintext: bool = Field(False, description="Allow URLs without TLS to hosts other than loopback.")
+    unmatched: (
+        Annotated[
+            Unmatched, BeforeValidator(_as_unmatched, json_schema_input_type=Literal["park"] | Unmatched)
+        ]
+        | None
+    ) = Field(None, description="What becomes of messages that match no interface.")
+
+    @property
+    def forward_to(self) -> str | None:
+        return self.unmatched.forward if self.unmatched else None
+
+    @model_validator(mode="after")
+    def _urls_are_safe(self) -> Self:
+        for position, url in enumerate(self.urls):
+            try:
+                address = parse_broker_url(self.engine, url)
+            except ValueError as error:
+                raise problem_at(("urls", position), str(error)) from None
+            if not (address.tls or address.is_loopback or self.allow_plaintext):
+                raise problem_at(
+                    ("urls", position),
+                    "would send the password in the clear; use TLS, or set allow_plaintext",
+                )
+        return self

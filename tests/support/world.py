@@ -1,0 +1,216 @@
+"""One stack on the embedded AWS, driven as its users would."""
+
+import json
+from collections import Counter
+from functools import cache
+
+import yaml
+from click.testing import CliRunner
+
+from redriver.aws import Clients
+from redriver.cli.main import main
+from redriver.cli.session import Session
+from redriver.config.file import parse_config
+from redriver.core import documents
+from redriver.core.stamp import parse_stamp
+from redriver.local.provision import provision
+from redriver.services import lookup
+from redriver.services.config_store import ConfigStore
+from redriver.services.drain import Limits
+from redriver.services.replay import replay_all
+from redriver.wiring import Application
+
+
+@cache
+def _clients(endpoint_url):
+    return Clients()
+
+
+def typed(attributes):
+    """Plain values as SQS attributes. A dict is taken as it is."""
+
+    def one(value):
+        if isinstance(value, dict):
+            return value
+        if isinstance(value, bytes):
+            return {"DataType": "Binary", "BinaryValue": value}
+        return {"DataType": "Number" if isinstance(value, int) else "String", "StringValue": str(value)}
+
+    return {name: one(value) for name, value in attributes.items()}
+
+
+def stamp_of(message):
+    found = message.get("MessageAttributes", {}).get("RedriverStamp")
+    return parse_stamp(found["StringValue"]) if found else None
+
+
+def bodies(messages):
+    return [message["Body"] for message in messages]
+
+
+def figures(tally):
+    return {name: count for name, count in tally.totals().items() if count}
+
+
+class World:
+    def __init__(self, aws):
+        self.aws = aws
+        self.clock = aws.clock
+        self.faults = aws.faults
+        self.sqs = aws.client("sqs")
+        self.variables = provision()
+        self.table = self.variables["REDRIVER_TABLE"]
+        self.bucket = self.variables["REDRIVER_BUCKET"]
+        self.brokers = {}
+        self._urls = {}
+        self._sent = 0
+
+    @property
+    def application(self):
+        return Application(self.variables, clock=self.clock, clients=_clients(self.aws.endpoint_url))
+
+    def queue(self, name, **attributes):
+        if name.endswith(".fifo"):
+            attributes["FifoQueue"] = "true"
+        created = self.sqs.create_queue(QueueName=name, Attributes={k: str(v) for k, v in attributes.items()})
+        self._urls[name] = created["QueueUrl"]
+        return name
+
+    def url(self, name):
+        return self._urls[name]
+
+    def arn(self, name):
+        return self.sqs.get_queue_attributes(QueueUrl=self.url(name), AttributeNames=["QueueArn"])[
+            "Attributes"
+        ]["QueueArn"]
+
+    def use_broker(self, name, rig, **settings):
+        """Stores the rig's login as the secret mq/NAME, and adds the broker to every later `configure`."""
+        self.aws.client("secretsmanager").create_secret(Name=f"mq/{name}", SecretString=json.dumps(rig.login))
+        self.brokers[name] = {**rig.settings, "secret": f"mq/{name}", **settings}
+
+    def configure(self, defaults=None, **interfaces):
+        """Pushes a configuration with one interface for each keyword."""
+        file = {"version": 1, "defaults": defaults or {}, "brokers": self.brokers, "interfaces": interfaces}
+        self.push(yaml.safe_dump(file, sort_keys=False))
+
+    def push(self, text):
+        loaded = parse_config(text.encode(), "test.yaml")
+        ConfigStore(self.application.bucket).push(loaded.text, loaded.settings, self.clock.now())
+
+    def orders(self, fifo=False, **settings):
+        """The usual set-up: the interface `orders`, on the queues `source` and `retry`, with no backoff."""
+        self.source, self.retry = (name + ".fifo" * fifo for name in ("orders", "orders-retry"))
+        for name in (self.source, self.retry):
+            if name not in self._urls:
+                self.queue(name)
+        self.configure(
+            orders={"retry_queue": self.retry, "source_queue": self.source, "backoff": "0s", **settings}
+        )
+
+    def fail(self, body, *, queue=None, group=None, **attributes):
+        self.fail_all([body], queue=queue, group=group, **attributes)
+
+    def fail_all(self, texts, *, queue=None, group=None, **attributes):
+        queue, texts = queue or self.retry, list(texts)
+        size = 1 if any(len(text) > 50_000 for text in texts) else 10
+        for start in range(0, len(texts), size):
+            entries = [self._entry(queue, text, group, attributes) for text in texts[start : start + size]]
+            assert not self.sqs.send_message_batch(QueueUrl=self.url(queue), Entries=entries).get("Failed")
+
+    def fail_again(self, message, *, queue=None, **attributes):
+        """As a consumer that forwards the message with all that it carries."""
+        group = message["Attributes"].get("MessageGroupId")
+        self.fail(
+            message["Body"],
+            queue=queue,
+            group=group,
+            **{**message.get("MessageAttributes", {}), **attributes},
+        )
+
+    def take(self, queue=None):
+        url, taken = self.url(queue or self.source), []
+        while messages := self.receive(queue):
+            entries = [
+                {"Id": str(n), "ReceiptHandle": each["ReceiptHandle"]} for n, each in enumerate(messages)
+            ]
+            assert not self.sqs.delete_message_batch(QueueUrl=url, Entries=entries).get("Failed")
+            taken += messages
+        return taken
+
+    def receive(self, queue=None):
+        return self.sqs.receive_message(
+            QueueUrl=self.url(queue or self.source),
+            MaxNumberOfMessages=10,
+            MessageAttributeNames=["All"],
+            MessageSystemAttributeNames=["All"],
+        ).get("Messages", [])
+
+    def depth(self, queue):
+        """Visible, in flight and delayed."""
+        names = [f"ApproximateNumberOfMessages{which}" for which in ("", "NotVisible", "Delayed")]
+        found = self.sqs.get_queue_attributes(QueueUrl=self.url(queue), AttributeNames=names)["Attributes"]
+        return sum(map(int, found.values()))
+
+    def drain(self, *, deadline_seconds=None, **limits):
+        """Returns the run's tally. A second passes first, as some time always does."""
+        self.clock.advance(1)
+        limits = Limits(**{"long_poll_seconds": 1, **limits})
+        return self.application.drain(limits, deadline_seconds=deadline_seconds)
+
+    def replay_all(self):
+        self.clock.advance(1)
+        with self.application.start_run() as run:
+            return replay_all(run, None)
+
+    def listed(self, state="parked"):
+        return [documents.summary(entry) for entry in lookup.listed(self.application.stack, state)]
+
+    def show(self, wanted):
+        return lookup.show(self.application.stack, wanted)
+
+    def books(self):
+        """The ledger's totals that are not zero, over all interfaces."""
+        application, totals = self.application, Counter()
+        for row in lookup.status(application.stack, application.configuration(lambda _: None)):
+            totals.update({name: row[name] for name in lookup.STATUS_FIGURES})
+        return {name: count for name, count in totals.items() if count}
+
+    def items(self, kind):
+        pages = self.aws.client("dynamodb").get_paginator("scan").paginate(TableName=self.table)
+        return [item for page in pages for item in page["Items"] if item.get("kind") == {"S": kind}]
+
+    def objects(self, prefix):
+        bucket = self.application.bucket
+        return {key: bucket.get(key) for key in bucket.keys(prefix)}
+
+    def inbox(self):
+        """Subscribes to the topic. Returns a function that takes the alerts published since."""
+        self.queue("inbox")
+        self.aws.client("sns").subscribe(
+            TopicArn=self.variables["REDRIVER_TOPIC_ARN"], Protocol="sqs", Endpoint=self.arn("inbox")
+        )
+        return lambda: [json.loads(body) for body in bodies(self.take("inbox"))]
+
+    def cli(self, *arguments, **options):
+        self.clock.advance(1)
+        session = Session(clock=self.clock)
+        return CliRunner().invoke(
+            main,
+            list(map(str, arguments)),
+            obj=session,
+            env=self.variables,
+            catch_exceptions=False,
+            **options,
+        )
+
+    def _entry(self, queue, body, group, attributes):
+        self._sent += 1
+        entry = {"Id": str(self._sent), "MessageBody": body}
+        if attributes:
+            entry["MessageAttributes"] = typed(attributes)
+        if group:
+            entry["MessageGroupId"] = group
+        if queue.endswith(".fifo"):
+            entry["MessageDeduplicationId"] = str(self._sent)
+        return entry
