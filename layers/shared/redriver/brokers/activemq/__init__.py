@@ -1,0 +1,6 @@
+"""ActiveMQ Classic, over OpenWire: the one protocol that carries every JMS message unchanged."""
+
+from redriver.brokers.activemq.broker import ActiveMqBroker
+from redriver.brokers.activemq.connection import Limits
+
+__all__ = ["ActiveMqBroker", "Limits"]
