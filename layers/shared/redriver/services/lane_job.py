@@ -27,6 +27,7 @@ class LaneJob(Job):
         self._due: dict[Key, float] = {}
         self._in_hand: set[Key] = set()
         self._stuck: set[Key] = set()
+        self._last_try: tuple[float, list[Key]] = (0, [])
         self._scanning = False
         self._scan_at = 0.0
         self._next_due_at = math.inf
@@ -47,7 +48,10 @@ class LaneJob(Job):
         if now < self._next_due_at <= self._next_tick_at:
             return True
         if self._run.gate.is_closed(self._lane.interface):
-            return False
+            # What has fallen due since the last try gets one of its own. The rest waits for the next run.
+            began_at, tried = self._last_try
+            untried = (due_at for key, due_at in self._due.items() if key not in tried)
+            return self._next_due_at <= now or any(due_at > began_at for due_at in untried)
         return bool(self._due or self._in_hand or self._unproven_until) or self._next_due_at <= now
 
     def next_task(self, now: float) -> Task | None:
@@ -63,6 +67,7 @@ class LaneJob(Job):
         for key in keys:
             del self._due[key]
         self._in_hand.update(keys)
+        self._last_try = (now, keys)
         return lambda: partial(self._released, keys, release(self._run, self._lane.interface, keys))
 
     def failed(self, error: Exception) -> None:

@@ -1,0 +1,41 @@
+# yaml-language-server: $schema=redriver.schema.json
+# Check with `redriver config check`; put in force with `redriver --stack NAME config push`.
+version: 1
+
+defaults:                         # for each setting that an interface leaves out
+  max_retries: 3                  # or: unlimited
+  backoff: {initial: 30s, factor: 2, max: 1h, jitter: 0.2}   # or one duration, a fixed wait
+  alert_interval: 15m
+
+interfaces:
+  orders:
+    retry_queue: orders-retry     # a name, URL or ARN; grant it in the stack's QueueArns
+    source_queue: orders
+    max_age: 2d                   # park what is still failing this long after its first failure
+    business_ids:                 # shown in alerts and listings
+      order: $.order.number       # a path into the JSON body
+      sender: Sender              # an attribute
+    rules:                        # the first match wins; then: retry | park | discard
+      - name: bad-data
+        when: {ErrorType: [ValidationError, "Schema*"]}
+        then: park
+      - name: rate-limited
+        when: {ErrorMessage: "*429*"}
+        then: retry
+        max_retries: 10
+        backoff: 5m
+      - name: test-traffic
+        when: {$.test: true, $.order.total: {lt: 1}}
+        then: discard
+    otherwise: retry              # ErrorType MappingError parks unless a rule says otherwise
+
+  # Two interfaces on one retry queue. A message that a redrive policy moved there needs no `match`:
+  # SQS says which queue it came from.
+  invoices:
+    retry_queue: finance-retry.fifo
+    source_queue: invoices.fifo
+    match: {DocumentType: invoice}
+  credit-notes:
+    retry_queue: finance-retry.fifo
+    source_queue: credit-notes.fifo
+    match: {DocumentType: credit-note}

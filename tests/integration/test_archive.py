@@ -1,0 +1,82 @@
+"""No emulator writes TTL removals to a stream, so these events are built from the table's own items."""
+
+import gzip
+import json
+from types import SimpleNamespace
+
+import pytest
+
+from redriver.core.errors import StoreError
+from redriver.core.text import iso_time
+from redriver.handlers import archive_handler
+
+TTL = {"userIdentity": {"type": "Service", "principalId": "dynamodb.amazonaws.com"}}
+
+
+@pytest.fixture
+def archive(world, monkeypatch):
+    monkeypatch.setenv("REDRIVER_BUCKET", world.bucket)
+
+    def invoke(items, identity=TTL):
+        records = [{"eventName": "REMOVE", "dynamodb": {"OldImage": item}, **identity} for item in items]
+        return archive_handler({"Records": records}, SimpleNamespace(aws_request_id="test"))["archived"]
+
+    world.orders(business_ids=["Order"])
+    return invoke
+
+
+def lines(world):
+    return {
+        key.rpartition("/")[0]: [json.loads(line) for line in gzip.decompress(data).splitlines()]
+        for key, data in world.objects("archive/").items()
+    }
+
+
+def test_finished_records_are_archived_by_the_day_they_finished(world, archive):
+    days = []
+    for order in ("A-1", "A-2"):
+        world.fail(f"body of {order}", Order=order)
+        world.drain()
+        days.append(iso_time(world.show(world.items("story")[-1]["pk"]["S"])["history"][0]["at"])[:10])
+        world.clock.advance(86400)
+
+    assert archive(world.items("story") + world.items("expected")) == 2
+    archived = lines(world)
+    assert len(archived) == 2
+    assert f"archive/story/dt={days[0]}" in archived
+    found = [(line["v"], line["business_ids"]["Order"], line["outcome"]) for [line] in archived.values()]
+    assert found == [(1, "A-1", "not_seen_again"), (1, "A-2", "not_seen_again")]
+
+
+def test_an_ordinary_delete_is_not_archived(world, archive):
+    world.fail("order")
+    world.drain()
+
+    assert archive(world.items("story"), identity={}) == 0
+    assert lines(world) == {}
+
+
+def test_a_batch_delivered_twice_is_stored_once(world, archive):
+    world.fail_all(["one", "two"])
+    world.drain()
+    archive(world.items("story"))
+    archive(world.items("story"))
+
+    assert len(world.objects("archive/")) == 1
+
+
+def test_an_item_that_cannot_be_read_is_archived_as_it_is(world, archive):
+    item = {"pk": {"S": "x"}, "sk": {"S": "y"}, "v": {"N": "2"}, "kind": {"S": "story"}, "new": {"B": "AP8="}}
+    archive([item])
+
+    [[line]] = lines(world).values()
+    assert (line["kind"], line["item"]) == ("unknown", item)
+
+
+def test_a_failed_write_fails_the_batch_so_that_lambda_retries_it(world, archive):
+    world.fail("order")
+    world.drain()
+    world.faults.fail_calls("PutObject", "AccessDenied", 403)
+
+    with pytest.raises(StoreError, match="AccessDenied"):
+        archive(world.items("story"))

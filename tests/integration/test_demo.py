@@ -1,0 +1,38 @@
+import json
+import os
+import subprocess
+import sys
+
+from redriver.local.demo import read_back
+from redriver.local.demo_shop import CONFIG, Shop
+
+
+def test_the_demo_balances_and_ignores_the_users_aws_settings(world):
+    """The user's settings point at the test's own server, which must see no call."""
+    theirs = {"AWS_PROFILE": "production", "AWS_ENDPOINT_URL_SQS": world.aws.endpoint_url, **world.variables}
+    world.aws.calls.clear()
+    demo = subprocess.run(
+        [sys.executable, "-m", "redriver", "demo", "--json"],
+        env=os.environ | theirs,
+        capture_output=True,
+        text=True,
+    )
+
+    assert demo.returncode == 0, demo.stderr
+    outcomes = [order["outcome"] for order in json.loads(demo.stdout)["orders"]]
+    assert [outcomes.count(name) for name in ("processed", "parked", "discarded")] == [7, 2, 1]
+    assert world.aws.calls.total() == 0
+
+
+def test_the_demo_notices_a_lost_message(world):
+    shop = Shop(world.sqs)
+    world.push(CONFIG)
+    shop.place_orders()
+    shop.consume()
+    world.take(world.queue("orders-retry"))
+    world.drain()
+    shop.consume()
+
+    result = read_back(shop, world.application, "an alert")
+    assert not result.balanced
+    assert [each.outcome for each in result.orders].count("LOST") == 6

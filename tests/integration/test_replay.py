@@ -1,0 +1,115 @@
+import json
+
+from tests.support.world import bodies, figures, stamp_of, typed
+
+
+def park(world, *texts, **attributes):
+    world.fail_all(texts, **{"ErrorType": "MappingError", **attributes})
+    world.drain()
+    return [row["id"] for row in world.listed()]
+
+
+def test_a_replay_is_the_parked_message_with_a_fresh_budget(world):
+    world.orders(max_retries=2)
+    [parked] = park(world, "Zoë", ErrorType="Timeout", RetryCount=7, Blob=b"\0\xff")
+
+    assert json.loads(world.cli("replay", parked, "--json").stdout)["replayed"] == 1
+    [message] = world.take()
+    assert message["Body"] == "Zoë"
+    assert typed({"RetryCount": 7, "Blob": b"\0\xff"}).items() <= message["MessageAttributes"].items()
+    assert (stamp_of(message).generation, world.listed()) == (1, [])
+    for count in (8, 9):
+        world.fail_again(message, RetryCount=count)
+        assert figures(world.drain()) == {"received": 1, "redriven": 1}
+        [message] = world.take()
+    world.fail_again(message, RetryCount=10)
+    assert figures(world.drain()) == {"received": 1, "parked": 1}
+    assert world.show(parked)["state"] == "parked"
+
+
+def test_the_original_stays_in_the_bucket_beside_a_marker(world):
+    world.orders()
+    [parked] = park(world, "order")
+    before = world.objects("parked/")
+    world.replay_all()
+
+    after = world.objects("parked/")
+    [marker] = after.keys() - before.keys()
+    assert before.items() <= after.items()
+    assert marker.endswith(f"{parked}.replayed.json")
+    shown = world.show(parked)
+    assert (shown["state"], shown["message"]["body"]) == ("not_seen_again", "order")
+
+
+def test_a_message_is_not_replayed_twice(world):
+    world.orders()
+    [parked] = park(world, "order")
+    world.cli("replay", parked, parked)
+    again = world.cli("--json", "replay", parked, "nonsense")
+
+    assert (again.exit_code, json.loads(again.stdout)["failed"]) == (1, 2)
+    assert len(world.take()) == 1
+
+
+def test_a_replay_restarts_max_age(world):
+    world.orders(max_age="1h")
+    park(world, "order")
+    world.clock.advance(86400)
+    world.replay_all()
+    world.fail_again(world.take()[0], ErrorType="Timeout")
+
+    assert figures(world.drain()) == {"received": 1, "redriven": 1}
+
+
+def test_a_fifo_group_is_replayed_in_order_and_behind_those_waiting(world):
+    world.orders(fifo=True, backoff="1h")
+    sent = [f"order {n}" for n in range(8)]
+    park(world, *sent, group="g")
+    world.fail("waiting", group="g")
+    world.drain()
+
+    report = world.replay_all()
+    assert (report.replayed, report.queued, report.failures) == (0, 8, {})
+    world.clock.advance(3600)
+    world.drain()
+    assert bodies(world.take()) == ["waiting", *sent]
+
+
+def test_a_message_stays_parked_while_its_source_is_missing(world):
+    world.orders()
+    park(world, "order")
+    world.sqs.delete_queue(QueueUrl=world.url(world.source))
+
+    result = world.cli("replay", "--all", "--yes")
+    assert (result.exit_code, len(world.listed())) == (1, 1)
+    assert "cannot use the queue orders" in result.stderr
+
+
+def test_a_replay_whose_send_fails_is_finished_by_the_drain(world):
+    world.orders()
+    park(world, "order")
+    world.faults.fail_calls("SendMessageBatch")
+    [why] = world.replay_all().failures.values()
+    world.faults.clear()
+    world.drain()
+
+    assert "the drain will send it" in why
+    assert bodies(world.take()) == ["order"]
+
+
+def test_an_unmatched_message_is_replayed_once_an_interface_matches(world):
+    world.orders(match={"Kind": "order"})
+    park(world, "quote", Kind="quote")
+    assert len(world.replay_all().failures) == 1
+
+    world.orders(match={"Kind": ["order", "quote"]})
+    assert world.replay_all().replayed == 1
+    assert stamp_of(world.take()[0]).interface == "orders"
+
+
+def test_a_discarded_message_can_be_replayed_by_id(world):
+    world.orders(rules=[{"name": "noise", "when": {"ErrorType": "*"}, "then": "discard"}])
+    park(world, "order")
+
+    assert world.cli("replay", world.listed("discarded")[0]["id"]).exit_code == 0
+    assert bodies(world.take()) == ["order"]
