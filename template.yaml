@@ -712,6 +712,7 @@ Resources:
             "metrics": [
               ["Redriver", "Received", "Stack", "${AWS::StackName}"],
               ["Redriver", "Redriven", "Stack", "${AWS::StackName}"],
+              ["Redriver", "Forwarded", "Stack", "${AWS::StackName}"],
               ["Redriver", "Held", "Stack", "${AWS::StackName}"],
               ["Redriver", "Parked", "Stack", "${AWS::StackName}"],
               ["Redriver", "Discarded", "Stack", "${AWS::StackName}"]]}},

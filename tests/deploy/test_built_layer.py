@@ -15,7 +15,15 @@ from scripts.toolchain import ROOT, UV, offline_environment, run, sam
 ELF_MACHINE = slice(18, 20)
 ELF_AARCH64 = (183).to_bytes(2, "little")
 RESPONSES = {
-    "drain": {"received": 2, "redriven": 1, "held": 0, "parked": 1, "discarded": 0, "errors": 0},
+    "drain": {
+        "received": 2,
+        "redriven": 1,
+        "forwarded": 0,
+        "held": 0,
+        "parked": 1,
+        "discarded": 0,
+        "errors": 0,
+    },
     "archive": {"archived": 1},
 }
 
