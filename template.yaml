@@ -717,9 +717,11 @@ Resources:
               ["Redriver", "Parked", "Stack", "${AWS::StackName}"],
               ["Redriver", "Discarded", "Stack", "${AWS::StackName}"]]}},
           {"type": "metric", "width": 12, "height": 6, "properties": {
-            "title": "Oldest message left behind (seconds)", "region": "${AWS::Region}", "stat": "Maximum", "period": 300,
+            "title": "Backlog: age in seconds, and depth", "region": "${AWS::Region}", "stat": "Maximum", "period": 300,
             "annotations": {"horizontal": [{"label": "Alarm", "value": ${BacklogAgeAlarmSeconds}}]},
-            "metrics": [["Redriver", "BacklogAgeSeconds", "Stack", "${AWS::StackName}"]]}},
+            "metrics": [
+              ["Redriver", "BacklogAgeSeconds", "Stack", "${AWS::StackName}"],
+              ["Redriver", "QueueDepth", "Stack", "${AWS::StackName}", {"yAxis": "right"}]]}},
           {"type": "metric", "width": 8, "height": 6, "properties": {
             "title": "Received, by interface", "region": "${AWS::Region}",
             "metrics": [[{"id": "received", "expression":
