@@ -5,17 +5,24 @@ import os
 import signal
 import socket
 import subprocess
-import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
+from datetime import UTC, datetime
+from decimal import Decimal
 from pathlib import Path
 
 import pika
 import pytest
 import trustme
+from pika.data import LongLong
 
+from redriver.brokers.connecting import Connector
+from redriver.brokers.rabbitmq import RabbitBroker
+from redriver.core.message import Arrival, Outgoing, Queue
+from redriver.core.policy import MqBroker
+from redriver.local.clock import ManualClock
 from scripts.servers import LOOPBACK, free_ports
 from tests.support.rig import Sent
 
@@ -27,7 +34,84 @@ CERTIFICATE_USER = "certificate-user"
 MAX_MESSAGE_BYTES = 16 * 1024 * 1024
 START_SECONDS = 120
 
+KINDS = ("classic", "quorum")
+EVERY_PROPERTY = {
+    "content_type": "application/octet-stream",
+    "content_encoding": "gzip",
+    "delivery_mode": 2,
+    "priority": 7,
+    "correlation_id": b"\xff\x00 not text",
+    "reply_to": "replies",
+    "expiration": "3600000",
+    "message_id": "méssage-1",
+    "timestamp": 1_700_000_000,
+    "type": "order.placed",
+    "user_id": USER,
+    "app_id": "shop",
+    "cluster_id": "east",
+}
+EVERY_HEADER = {
+    "bool": True,
+    "int32": -5,
+    "small int64": LongLong(5),
+    "int64": LongLong(2**62),
+    "double": 1.5,
+    "whole double": 2.0,
+    "decimal": Decimal("-12.50"),
+    "text": "café \U0001f600",
+    "empty": "",
+    "bytes": b"plain",
+    "binary": b"\xff\x00",
+    "timestamp": datetime(2026, 1, 2, 3, 4, 5, tzinfo=UTC),
+    "null": None,
+    "array": [1, LongLong(1), "a", [None, {}], []],
+    "table": {"inner": {"deep": [b"x", Decimal("1.0")]}},
+    b"\xff name": "a name that is not UTF-8",
+}
+
 Content = tuple[pika.BasicProperties, bytes]
+
+
+def with_types(value):
+    """For comparisons in which 1, 1.0, True and a 64-bit 1 all differ."""
+    if isinstance(value, dict):
+        return {name: with_types(item) for name, item in value.items()}
+    if isinstance(value, list):
+        return [with_types(item) for item in value]
+    return type(value).__name__, repr(value)
+
+
+def own_parts(properties: pika.BasicProperties, *added: str):
+    """Every property and header with its type, less a quorum queue's count and the headers in `added`."""
+    ignored = ("x-delivery-count", *added)
+    headers = {name: value for name, value in (properties.headers or {}).items() if name not in ignored}
+    return with_types({**vars(properties), "headers": headers})
+
+
+def dead_letters_to(queue: str) -> dict:
+    return {"x-dead-letter-exchange": "", "x-dead-letter-routing-key": queue}
+
+
+def receive_all(broker: RabbitBroker, queue: str) -> list[Arrival]:
+    arrivals: list[Arrival] = []
+    while batch := broker.receive(Queue(queue), 0):
+        arrivals += batch
+    return arrivals
+
+
+def redrives(arrivals: list[Arrival], stamp: str | None = "a stamp") -> list[Outgoing]:
+    return [Outgoing(each.broker_id, each.message, stamp, "group") for each in arrivals]
+
+
+class SecretVersions:
+    """Each read gives the next login, and the last one from then on."""
+
+    def __init__(self, *logins: dict) -> None:
+        self.logins, self.reads = logins, 0
+
+    def read(self, name: str) -> str:
+        self.reads += 1
+        return json.dumps(self.logins[min(self.reads, len(self.logins)) - 1])
 
 
 def eventually(check: Callable[[], object], seconds: float = 15):
@@ -64,6 +148,12 @@ class RabbitRig:
             "private_key": issued.private_key_pem.bytes().decode(),
         }
 
+    def adapter(self, *urls: str, secrets=None, ca: trustme.CA | None = None, clock=None) -> closing:
+        """Redriver's own client, for a `with` block."""
+        clock, ca_pem = clock or ManualClock(), (ca or self.ca).cert_pem.bytes().decode()
+        settings = MqBroker("rabbit", "rabbitmq", urls or tuple(self.settings["urls"]), "mq/rabbit", ca_pem)
+        return closing(RabbitBroker(Connector(settings, secrets or SecretVersions(self.login), clock), clock))
+
     def parameters(self, user: str = USER) -> pika.ConnectionParameters:
         credentials = pika.PlainCredentials(user, PASSWORD)
         return pika.ConnectionParameters(LOOPBACK, self.plain_port, credentials=credentials)
@@ -89,6 +179,9 @@ class RabbitRig:
     def depth(self, queue: str) -> int:
         with self.channel() as channel:
             return channel.queue_declare(queue, passive=True).method.message_count
+
+    def await_depth(self, queue: str, count: int) -> None:
+        eventually(lambda: self.depth(queue) == count)
 
     def put(self, queue: str, messages: list[Sent]) -> None:
         self.publish(
@@ -128,12 +221,10 @@ class RabbitRig:
 
     def take_contents(self, queue: str) -> list[Content]:
         contents: list[Content] = []
-        lock = threading.Lock()
 
         def on_delivery(channel, method, properties, body) -> None:
             channel.basic_ack(method.delivery_tag)
-            with lock:
-                contents.append((properties, body))
+            contents.append((properties, body))
 
         with self.channel() as channel:
             waiting = channel.queue_declare(queue, passive=True).method.message_count

@@ -2,7 +2,7 @@
 
 import uuid
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 
@@ -57,19 +57,15 @@ class RabbitBroker:
 
     def settle(self, done: Sequence[Arrival], given_back: Sequence[Arrival]) -> None:
         """A requeue counts towards a quorum queue's delivery limit, so a copy goes to the tail instead."""
-        try:
-            _finish(acknowledged=done, requeued=[])
-        finally:
-            # On a lost channel the broker has taken them back already, and a copy would be a duplicate.
-            in_hand = [each for each in given_back if not each.handle.channel.failure]
-            if in_hand:
-                outcomes = self._publisher.publish(in_hand[0].queue, [each.message for each in in_hand])
-                _finish(
-                    acknowledged=[
-                        each for each, refusal in zip(in_hand, outcomes, strict=True) if not refusal
-                    ],
-                    requeued=[each for each, refusal in zip(in_hand, outcomes, strict=True) if refusal],
-                )
+        _finish(ReadingChannel.acknowledge, done)
+        # From a lost channel the broker has taken them back already, and a copy would be a duplicate.
+        in_hand = [each for each in given_back if not each.handle.channel.failure]
+        outcomes = (
+            self._publisher.publish(in_hand[0].queue, [each.message for each in in_hand]) if in_hand else []
+        )
+        copied = {each.broker_id for each, refusal in zip(in_hand, outcomes, strict=True) if not refusal}
+        _finish(ReadingChannel.acknowledge, [each for each in given_back if each.broker_id in copied])
+        _finish(ReadingChannel.requeue, [each for each in given_back if each.broker_id not in copied])
 
     def close(self) -> None:
         self._reading.close()
@@ -95,14 +91,13 @@ class RabbitBroker:
         )
 
 
-def _finish(*, acknowledged: Sequence[Arrival], requeued: Sequence[Arrival]) -> None:
-    tags: dict[tuple[str, ReadingChannel], tuple[list[int], list[int]]] = defaultdict(lambda: ([], []))
-    for side, arrivals in enumerate((acknowledged, requeued)):
-        for each in arrivals:
-            tags[each.queue, each.handle.channel][side].append(each.handle.tag)
-    for (queue, channel), (to_acknowledge, to_requeue) in tags.items():
-        with _attempt(f"acknowledge on {queue}, so its messages will arrive again"):
-            channel.settle(to_acknowledge, to_requeue)
+def _finish(action: Callable[[ReadingChannel, Sequence[int]], None], arrivals: Sequence[Arrival]) -> None:
+    by_channel: dict[ReadingChannel, list[int]] = defaultdict(list)
+    for each in arrivals:
+        by_channel[each.handle.channel].append(each.handle.tag)
+    for channel, tags in by_channel.items():
+        with _attempt(f"settle on {arrivals[0].queue}, so the messages will arrive again"):
+            action(channel, tags)
 
 
 @contextmanager

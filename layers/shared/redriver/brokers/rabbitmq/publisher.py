@@ -7,7 +7,7 @@ from pika.exceptions import ChannelClosedByBroker
 from pika.spec import PRECONDITION_FAILED, Basic, BasicProperties
 
 from redriver.brokers.rabbitmq import wire
-from redriver.brokers.rabbitmq.link import BLOCKED, Channel, ChannelPool, Link
+from redriver.brokers.rabbitmq.link import BLOCKED, Channel, ChannelPool, Link, explain
 from redriver.core.errors import BrokerError
 from redriver.core.message import Message, Refusal
 
@@ -116,12 +116,12 @@ class Publisher:
         if channel.link.blocked:
             raise BrokerError(BLOCKED)
         if self._probed is not channel.link:
-            # The broker reports an alarm only to a connection that has published, and may still take what
-            # was published once the alarm clears. So each run risks an empty message that goes nowhere,
-            # and not another copy of the same real ones.
-            [refusal] = channel.publish("", [(BasicProperties(), b"")])
-            if refusal and refusal is not _RETURNED:
-                raise BrokerError(refusal.reason)
+            # In an alarm the broker blocks a connection after its first message, and takes the next ones
+            # when the alarm clears, even if we have gone. So each run risks two empty messages that go
+            # nowhere, and not one more copy of the same real ones.
+            channel.publish("", [(BasicProperties(), b"")] * 2)
+            if channel.failure:
+                raise BrokerError(explain(channel.failure))
             self._probed = channel.link
 
 

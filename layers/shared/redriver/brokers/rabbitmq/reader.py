@@ -68,14 +68,15 @@ class ReadingChannel(Channel):
         batch, taken[:] = taken[:], []
         return batch
 
-    def settle(self, acknowledged: Sequence[int], requeued: Sequence[int]) -> None:
-        def settle_all() -> None:
-            for tag in acknowledged:
-                self.raw.basic_ack(tag)
-            for tag in requeued:
-                self.raw.basic_nack(tag, requeue=True)
+    def acknowledge(self, tags: Sequence[int]) -> None:
+        # One by one: a multiple ack would cover other batches on this channel.
+        self._for_each(self.raw.basic_ack, tags)
 
-        self.do(settle_all)
+    def requeue(self, tags: Sequence[int]) -> None:
+        self._for_each(lambda tag: self.raw.basic_nack(tag, requeue=True), tags)
+
+    def _for_each(self, method: Callable[[int], object], tags: Sequence[int]) -> None:
+        self.do(lambda: [method(tag) for tag in tags])
 
 
 @dataclass(frozen=True, slots=True)
