@@ -3,9 +3,11 @@
 import asyncio
 import functools
 import inspect
-from collections.abc import Callable, Coroutine, Iterable
+import sys
+from collections.abc import Callable, Coroutine, Sequence
 from typing import Any, ParamSpec, Protocol, TypeVar, overload
 
+from redriver.core.message import Message
 from redriver.sdk import _sqs_queue
 from redriver.sdk._errors import ForwardError
 from redriver.sdk._report import ExtraAttributes, report_on
@@ -40,8 +42,10 @@ def forward_failure(
 
     `message` is sent as it is now, so pass one that has not been changed. `retry_queue` is a name, a URL or
     an ARN. `attributes` are added where there is room. Raises ForwardError if the send is not confirmed.
+
+    For RabbitMQ, `message` is `(properties, body)` and `client` is pika's connection parameters.
     """
-    _forward(_first_message([message]), error, retry_queue, client, error_type, attributes or {})
+    _forward(_first_message([message], client), error, retry_queue, client, error_type, attributes or {})
 
 
 def forward_failures(retry_queue: str, *, client: Any = None, on: ErrorClasses = Exception) -> _Decorator:
@@ -56,7 +60,7 @@ def forward_failures(retry_queue: str, *, client: Any = None, on: ErrorClasses =
     def decorate(handler: Callable[..., Any]) -> Any:
         @functools.wraps(handler)
         def guarded(*args: Any, **kwargs: Any) -> Any:
-            received = _first_message([*args, *kwargs.values()])
+            received = _first_message([*args, *kwargs.values()], client)
             try:
                 return handler(*args, **kwargs)
             except ForwardError:
@@ -67,7 +71,7 @@ def forward_failures(retry_queue: str, *, client: Any = None, on: ErrorClasses =
 
         @functools.wraps(handler)
         async def guarded_async(*args: Any, **kwargs: Any) -> Any:
-            received = _first_message([*args, *kwargs.values()])
+            received = _first_message([*args, *kwargs.values()], client)
             try:
                 return await handler(*args, **kwargs)
             except ForwardError:
@@ -81,22 +85,34 @@ def forward_failures(retry_queue: str, *, client: Any = None, on: ErrorClasses =
     return decorate
 
 
-def _first_message(candidates: Iterable[object]) -> Received:
+def _first_message(candidates: Sequence[object], client: object) -> Received | Message:
     for candidate in candidates:
         if received := snapshot(candidate):
             return received
+    # Whoever holds a delivery has imported pika already.
+    if "pika" in sys.modules:
+        from redriver.sdk import _rabbitmq
+
+        if delivery := _rabbitmq.snapshot(candidates, client):
+            return delivery
     raise TypeError(
         "expected one SQS message: an item of receive_message's Messages, "
-        "an item of a Lambda event's Records, or a Powertools SQSRecord"
+        "an item of a Lambda event's Records, or a Powertools SQSRecord; "
+        "or the properties and the body of one RabbitMQ delivery"
     )
 
 
 def _forward(
-    received: Received,
+    received: Received | Message,
     error: BaseException,
     retry_queue: str,
     client: Any,
     error_type: str | None,
     extras: ExtraAttributes,
 ) -> None:
-    _sqs_queue.send(received, report_on(received.message, error, error_type, extras), retry_queue, client)
+    if isinstance(received, Received):
+        _sqs_queue.send(received, report_on(received.message, error, error_type, extras), retry_queue, client)
+    else:
+        from redriver.sdk import _rabbitmq
+
+        _rabbitmq.send(received, report_on(received, error, error_type, extras), retry_queue, client)

@@ -1,0 +1,97 @@
+"""Forwarding a RabbitMQ delivery. Imported only once one is met, since it imports pika."""
+
+import copy
+import os
+import threading
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+from pika.connection import Parameters
+from pika.spec import BasicProperties
+
+from redriver.brokers.rabbitmq import fields, wire
+from redriver.brokers.rabbitmq.link import Link, explain
+from redriver.brokers.rabbitmq.publisher import BLOCKED_SECONDS, Publisher
+from redriver.core.errors import BrokerError
+from redriver.core.message import ERROR_MESSAGE, ERROR_TYPE, RETRY_COUNT, Message
+from redriver.sdk._errors import ForwardError
+from redriver.sdk._report import REPORT_NAMES, Report
+from redriver.sdk._sqs_message import logger
+
+MAX_CONNECTIONS = 8
+
+# By process, because a forked child has no connection thread; and by identity, because pika's
+# parameters compare equal whatever their login. Each publisher keeps its parameters alive.
+_publishers: dict[tuple[int, int], Publisher] = {}
+_lock = threading.Lock()
+
+
+def snapshot(candidates: Sequence[object], client: object) -> Message | None:
+    """Copy the properties and the body found among a handler's arguments, or in a tuple there."""
+    parts = [part for each in candidates for part in (each if isinstance(each, tuple) else [each])]
+    properties = next((each for each in parts if isinstance(each, BasicProperties)), None)
+    body = next((each for each in parts if isinstance(each, bytes)), None)
+    if properties is None or body is None:
+        return None
+    if not isinstance(client, Parameters):
+        raise TypeError("for RabbitMQ, client must be pika's ConnectionParameters or URLParameters")
+    return wire.read_message(properties, body)
+
+
+def send(message: Message, report: Report, retry_queue: str, parameters: Parameters) -> None:
+    try:
+        [refusal] = _publisher_for(parameters).publish(retry_queue, [_with_report(message, report)])
+    except Exception as error:
+        raise ForwardError(f"The message was not forwarded to {retry_queue}: {error}") from error
+    if refusal:
+        cause = BrokerError(refusal.reason)
+        raise ForwardError(f"The message was not forwarded to {retry_queue}: {cause}") from cause
+
+
+def _with_report(message: Message, report: Report) -> Message:
+    # With its expiration, it could expire on the retry queue before the next drain.
+    message = wire.without_expiration(wire.without_deaths(message))
+    own = {name: header for name, header in message.headers.items() if name not in REPORT_NAMES}
+    message = replace(message, headers=own)
+    additions = {
+        ERROR_TYPE: report.error_type,
+        RETRY_COUNT: report.retry_count,
+        ERROR_MESSAGE: report.error_message,
+        **{
+            name: value for name, value in report.extras.items() if name not in own and value not in ("", b"")
+        },
+    }
+    left_out = []
+    for name, value in additions.items():
+        larger = replace(message, headers={**message.headers, name: fields.read_field(value)})
+        if wire.room_bytes(larger) >= 0:
+            message = larger
+        else:
+            left_out.append(name)
+    if left_out:
+        logger.warning("A message has no room for %s", ", ".join(left_out))
+    return message
+
+
+def _publisher_for(parameters: Parameters) -> Publisher:
+    key = (os.getpid(), id(parameters))
+    with _lock:
+        publisher = _publishers.pop(key, None) or Publisher(partial(_connect, parameters))
+        _publishers[key] = publisher
+        least_recent = (
+            _publishers.pop(next(iter(_publishers))) if len(_publishers) > MAX_CONNECTIONS else None
+        )
+    if least_recent:
+        least_recent.close()
+    return publisher
+
+
+def _connect(parameters: Parameters) -> Link:
+    parameters = copy.copy(parameters)
+    if parameters.blocked_connection_timeout is None:
+        parameters.blocked_connection_timeout = BLOCKED_SECONDS
+    link = Link(parameters)
+    if link.failure:
+        raise BrokerError(f"cannot connect: {explain(link.failure)}")
+    return link
