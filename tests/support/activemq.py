@@ -9,7 +9,7 @@ import threading
 import time
 import uuid
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from string import Template
 
@@ -19,6 +19,11 @@ from cryptography import x509
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.serialization import pkcs12
 
+from redriver.brokers.activemq import ActiveMqBroker, Limits
+from redriver.brokers.connecting import Connector
+from redriver.core.message import Arrival, Outgoing
+from redriver.core.policy import MqBroker
+from redriver.local.clock import ManualClock
 from scripts.servers import LOOPBACK, free_ports
 from tests.support.rig import Sent
 
@@ -66,7 +71,9 @@ class ActiveMqRig:
         self.ca_pem = self.authority.cert_pem.bytes().decode()
         self.login = {"username": "drain-user", "password": uuid.uuid4().hex}
         self.read_only_login = {"username": "read-only-user", "password": uuid.uuid4().hex}
-        client = self.authority.issue_cert("drain.example", common_name="drain")
+        client = self.authority.issue_cert(
+            "drain.example", common_name="drain", organization_unit_name="tests"
+        )
         self.certificate_login = certificate_login(client)
         self.settings = {
             "engine": self.engine,
@@ -213,6 +220,58 @@ def running_activemq(
         stack.callback(rig.stop)
         rig.start()
         yield rig
+
+
+class Logins:
+    """A secret that gives each login in turn, and then stays at the last."""
+
+    def __init__(self, *logins: dict) -> None:
+        self._logins = logins
+        self.reads = 0
+
+    def read(self, name: str) -> str:
+        self.reads += 1
+        return json.dumps(self._logins[min(self.reads, len(self._logins)) - 1])
+
+
+def adapter(rig: ActiveMqRig, *urls: str, secret=None, ca_pem=None, clock=None, **limits) -> closing:
+    """Redriver's own client, by default over TLS with the rig's login."""
+    clock = clock or ManualClock()
+    settings = MqBroker(
+        "amq", "activemq", urls or tuple(rig.settings["urls"]), "mq/amq", ca_pem or rig.ca_pem
+    )
+    connector = Connector(settings, secret or Logins(rig.login), clock)
+    return closing(ActiveMqBroker(connector, clock, Limits(**limits)))
+
+
+def redrives(arrivals: list[Arrival], stamp: str | None = "stamp") -> list[Outgoing]:
+    return [Outgoing(each.broker_id, each.message, stamp, "no-group", settles=each) for each in arrivals]
+
+
+def move_all(broker: ActiveMqBroker, source: str, target: str) -> list[Arrival]:
+    retry_queue, source_queue, moved = broker.describe(source), broker.describe(target), []
+    while arrivals := broker.receive(retry_queue, 0):
+        assert broker.send(source_queue, redrives(arrivals)) == {}
+        broker.settle(arrivals, [])
+        moved += arrivals
+    return moved
+
+
+def eventually(probe):
+    """The first result that is true."""
+    deadline = time.monotonic() + START_SECONDS
+    while not (result := probe()):
+        assert time.monotonic() < deadline, "the broker never got there"
+        time.sleep(0.02)
+    return result
+
+
+def numbered(count: int, **fields) -> list[dict]:
+    return [text(str(number)) | fields for number in range(count)]
+
+
+def bodies(messages: list[dict]) -> list:
+    return [each["body"] for each in messages]
 
 
 def compile_java(sources: list[Path], classes: Path) -> str:

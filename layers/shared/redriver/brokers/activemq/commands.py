@@ -14,7 +14,6 @@ from redriver.brokers.activemq.structures import (
     TransactionId,
     connection_id,
     encode_message_fields,
-    encode_optional,
     read_message,
     session_id,
 )
@@ -205,7 +204,7 @@ def send(message: JmsMessage, transaction: TransactionId | None) -> Command:
 def acknowledge(
     consumer: ConsumerId, queue: Destination, message_id: MessageId, transaction: TransactionId
 ) -> Command:
-    subject = queue.encode() + encode_optional(transaction) + consumer.encode()
+    subject = queue.encode() + transaction.encode() + consumer.encode()
     first_and_last, count, no_poison_cause = message_id.encode() * 2, INT.pack(1), ABSENT
     return Command(Code.ACK, subject + bytes([_INDIVIDUAL_ACK]) + first_and_last + count + no_poison_cause)
 

@@ -1,6 +1,7 @@
 """One logged-in OpenWire connection: framing, pipelined calls, timeouts and keep-alives."""
 
 import itertools
+import re
 import socket
 import ssl
 import threading
@@ -24,6 +25,7 @@ MAX_CONTROL_FRAME_BYTES = 256 * 1024
 SLOWEST_BYTES_PER_SECOND = 1024 * 1024
 _CHUNK_BYTES = 256 * 1024
 _GOODBYE_SECONDS = 2
+_MAX_DISPATCHES = 100
 _LOGIN_FAULTS = ("SecurityException", "LoginException", "CredentialException")
 
 
@@ -71,6 +73,7 @@ class Connection:
         self._keep_alive_seconds = limits.inactivity_seconds / 3
         self._wrote_at = self._deadline = time.monotonic()
         self._greeting: Greeting | None = None
+        self._secrets: list[str] = []
         self._awaited: set[int] = set()
         self._faults: dict[int, Fault | None] = {}
         self._inbox: list[Dispatch | Unread] = []
@@ -78,7 +81,10 @@ class Connection:
 
     @classmethod
     def open(cls, address: Address, login: Login, limits: Limits) -> "Connection":
-        stream = socket.create_connection((address.host, address.port), limits.connect_seconds)
+        try:
+            stream = socket.create_connection((address.host, address.port), limits.connect_seconds)
+        except UnicodeError:
+            raise BrokerError("that is not a host name") from None
         try:
             stream.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             if address.tls:
@@ -162,14 +168,14 @@ class Connection:
             self._keep_alive_seconds = min(self._keep_alive_seconds, max(asked / 3000, 0.05))
 
     def _log_in(self, login: Login) -> None:
+        self._secrets = [each for each in (login.password, login.username) if each]
         connect, *prepare = commands.log_in(self.id, login.username, login.password)
         # By itself, because the broker hangs up on commands that follow a refused login.
         [fault] = self.call([connect], self.limits.connect_seconds)
-        # The broker's text names the user, which is part of the secret.
         if fault and fault.class_name.endswith(_LOGIN_FAULTS):
             raise LoginRefusedError("the broker refused the login")
         if fault:
-            raise BrokerError(f"the broker refused the connection: {Fault(fault.class_name, 'see its log')}")
+            raise BrokerError(f"the broker refused the connection: {fault}")
         self.require(prepare, "open a session")
 
     @contextmanager
@@ -248,11 +254,21 @@ class Connection:
                 self._greeting = command
             case Answer() if command.command_id in self._awaited:
                 self._awaited.remove(command.command_id)
-                self._faults[command.command_id] = command.fault
+                self._faults[command.command_id] = self._redacted(command.fault)
+            case Dispatch() if len(self._inbox) >= _MAX_DISPATCHES:
+                raise ConnectionAbortedError("the broker sends messages that were not asked for")
             case Dispatch():
                 self._inbox.append(command)
             case Farewell():
-                raise ConnectionAbortedError(f"the broker ended it: {command.fault or 'it is shutting down'}")
+                reason = self._redacted(command.fault) or "it is shutting down"
+                raise ConnectionAbortedError(f"the broker ended it: {reason}")
+
+    def _redacted(self, fault: Fault | None) -> Fault | None:
+        """The broker's refusals name the user, which is part of the secret."""
+        if fault is None or not self._secrets:
+            return fault
+        whole_words = rf"(?<![\w.-])(?:{'|'.join(map(re.escape, self._secrets))})(?![\w-])"
+        return Fault(fault.class_name, re.sub(whole_words, "***", fault.text))
 
     def _exactly(self, size: int) -> bytes:
         return b"".join(self._chunks(size))

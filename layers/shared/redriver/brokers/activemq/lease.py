@@ -11,6 +11,7 @@ from redriver.brokers.activemq import commands
 from redriver.brokers.activemq.commands import Command, Step
 from redriver.brokers.activemq.connection import Connection, Unread
 from redriver.brokers.activemq.structures import Destination, JmsMessage, MessageId, TransactionId
+from redriver.core.errors import BrokerError
 
 
 class Lease:
@@ -42,7 +43,7 @@ class Lease:
         return commands.acknowledge(self._consumer, self.queue, message_id, transaction)
 
     def end(self, done: Sequence[MessageId]) -> None:
-        """Acknowledges `done`. The rest goes back to the head of the queue, with no redelivery counted."""
+        """Acknowledges `done`. The rest goes back to the queue, with no redelivery counted."""
         self.ended = True
         connection, unsubscribe = self.connection, commands.unsubscribe(self._consumer)
         if owed := [each for each in done if each not in self.acknowledged]:
@@ -53,16 +54,21 @@ class Lease:
             connection.require(
                 [begin, *acknowledgements, commit, unsubscribe], f"acknowledge on {self.queue.name}"
             )
-        elif self._hides_messages():
+        elif self.unread or len(self.acknowledged) < len(self.messages):
             connection.require([unsubscribe], f"give messages back to {self.queue.name}")
-        elif connection.is_open:
-            connection.post(unsubscribe)
+        else:
+            self._leave(unsubscribe)
 
-    def _hides_messages(self) -> bool:
-        """If so, the next poll must not start before the broker has removed this consumer."""
-        if self.unread or len(self.acknowledged) < len(self.messages):
-            return True
-        return self.connection.is_open and any(each.group is not None for each in self.messages)
+    def _leave(self, unsubscribe: Command) -> None:
+        """Nothing is owed, so a fault here concerns the connection alone."""
+        try:
+            if any(each.group is not None for each in self.messages):
+                # The next poll must find these groups free.
+                self.connection.require([unsubscribe], f"leave {self.queue.name}")
+            else:
+                self.connection.post(unsubscribe)
+        except BrokerError:
+            self.connection.reusable = False
 
     def _pull(self, batch: Sequence[Command]) -> None:
         self.connection.require(batch, f"receive from {self.queue.name}")

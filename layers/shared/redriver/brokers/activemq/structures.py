@@ -164,7 +164,7 @@ def session_id(connection: str) -> bytes:
     return wire.structure(_SESSION_ID, wire.optional_text(connection), LONG.pack(SESSION))
 
 
-def encode_optional(value: Destination | TransactionId | None) -> bytes:
+def _encode_optional(value: Destination | TransactionId | None) -> bytes:
     return ABSENT if value is None else value.encode()
 
 
@@ -225,8 +225,8 @@ def encode_message_fields(message: JmsMessage, transaction: TransactionId | None
     fields = [
         message.id.producer.encode(),
         message.destination.encode(),
-        encode_optional(transaction),
-        encode_optional(message.original_destination),
+        _encode_optional(transaction),
+        _encode_optional(message.original_destination),
         message.id.encode(),
         ABSENT,  # The original transaction.
         wire.optional_text(message.group),
@@ -235,7 +235,7 @@ def encode_message_fields(message: JmsMessage, transaction: TransactionId | None
         wire.flag(message.persistent),
         wire.number(LONG, message.expiration),
         wire.number(BYTE, message.priority),
-        encode_optional(message.reply_to),
+        _encode_optional(message.reply_to),
         wire.number(LONG, message.timestamp),
         wire.optional_text(message.jms_type),
         wire.optional_bytes(message.content),

@@ -74,6 +74,11 @@ class Transfer:
         except WireError as error:
             self.refusals[outgoing.id] = Refusal(str(error), permanent=True)
             return None
+        except (LookupError, ValueError, TypeError, AttributeError):
+            self.refusals[outgoing.id] = Refusal(
+                "its envelope is damaged, or another broker's", permanent=True
+            )
+            return None
         # The broker would hang up on it.
         if 0 < (limit := self._connection.max_frame_bytes) < send.size_bytes:
             reason = f"{send.size_bytes} bytes is over the broker's limit of {limit}"
