@@ -1,0 +1,1 @@
+"""Measurements. Each prints its figures, and compares only within one run."""

@@ -1,0 +1,75 @@
+"""The drain on real brokers, beside a loop that confirms one message at a time. 20 ms a round trip."""
+
+import statistics
+import tempfile
+import time
+from contextlib import closing
+from pathlib import Path
+
+from benchmarks.delay import LOOPBACK, delayed
+from benchmarks.harness import measure_drain, real_time_world
+from redriver.core.message import Outgoing
+from tests.support.activemq import running_activemq
+from tests.support.rabbitmq import running_rabbitmq
+from tests.support.rig import Rig
+from tests.support.world import World
+
+ROUND_TRIP_SECONDS = 0.02
+ROUNDS = 3
+DRAINED = 2000
+LOOPED = 200
+
+
+def serial_loop(world: World, retry: str, source: str) -> float:
+    """It keeps no records, and gets its messages in batches: only the confirms are one at a time."""
+    application = world.application
+    with closing(application.stack.open_broker(application.configuration(print).brokers["mq"])) as broker:
+        queue, target = broker.describe(retry), broker.describe(source)
+        began, moved = time.monotonic(), 0
+        while moved < LOOPED:
+            batch = broker.receive(queue, 1)
+            for each in batch:
+                assert not broker.send(
+                    target, [Outgoing(each.broker_id, each.message, "stamp", "", settles=each)]
+                )
+            broker.settle(batch, [])
+            moved += len(batch)
+        return time.monotonic() - began
+
+
+def rate(rig: Rig, port: int, *, serial: bool) -> float:
+    messages = LOOPED if serial else DRAINED
+    retry, source = rig.queue("retry"), rig.queue("source")
+    rig.put(
+        retry, [(f"{n:08d}".ljust(1024, "x").encode(), {"ErrorType": "Timeout"}) for n in range(messages)]
+    )
+    with real_time_world() as world:
+        scheme = "amqp" if rig.engine == "rabbitmq" else "tcp"
+        world.use_broker("mq", rig, urls=[f"{scheme}://{LOOPBACK}:{port}"])
+        world.configure(
+            orders={"broker": "mq", "retry_queue": retry, "source_queue": source, "backoff": "0s"}
+        )
+        if serial:
+            seconds = serial_loop(world, retry, source)
+        else:
+            with delayed(int(world.aws.endpoint_url.rpartition(":")[2]), ROUND_TRIP_SECONDS) as aws_port:
+                seconds = measure_drain(world, AWS_ENDPOINT_URL=f"http://{LOOPBACK}:{aws_port}").busy_seconds
+    assert len(rig.take_all(source)) == messages
+    return messages / seconds
+
+
+def main() -> None:
+    print(f"{'Messages a second':<20}{'drain':>8}{'serial':>8}{'ratio':>8}")
+    for running in (running_rabbitmq, running_activemq):
+        with (
+            tempfile.TemporaryDirectory() as folder,
+            running(Path(folder)) as rig,
+            delayed(rig.plain_port, ROUND_TRIP_SECONDS) as port,
+        ):
+            rounds = [(rate(rig, port, serial=False), rate(rig, port, serial=True)) for _ in range(ROUNDS)]
+        drain, serial = map(statistics.median, zip(*rounds, strict=True))
+        print(f"{rig.engine:<20}{drain:>8.0f}{serial:>8.0f}{drain / serial:>8.1f}")
+
+
+if __name__ == "__main__":
+    main()

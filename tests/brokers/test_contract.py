@@ -1,0 +1,202 @@
+"""What every broker must do: at the port, and then through the services."""
+
+import json
+from contextlib import closing
+from itertools import count
+
+import pytest
+
+from redriver.core.message import Outgoing
+from redriver.core.stamp import parse_stamp
+from tests.support.world import figures
+
+TEXT = '{"name": "Zoë \U0001f600"}'.encode()
+
+
+class SqsRig:
+    def __init__(self, world):
+        self._world = world
+
+    def queue(self, label):
+        return self._world.queue(label)
+
+    def put(self, queue, messages):
+        for body, attributes in messages:
+            self._world.fail(body.decode(), queue=queue, **attributes)
+
+    def take_all(self, queue):
+        def plain(value):
+            return int(value["StringValue"]) if value["DataType"] == "Number" else value["StringValue"]
+
+        return [
+            (each["Body"].encode(), {name: plain(v) for name, v in each.get("MessageAttributes", {}).items()})
+            for each in self._world.take(queue)
+        ]
+
+
+class Flow:
+    """The interface `orders` on one broker."""
+
+    def __init__(self, world, name, rig):
+        self.world, self.name, self.rig = world, name, rig
+        self.retry, self.source = rig.queue("retry"), rig.queue("source")
+        self.configure()
+
+    def configure(self, **settings):
+        queues = {"broker": self.name, "retry_queue": self.retry, "source_queue": self.source}
+        self.world.configure(orders={**queues, "backoff": "0s", **settings})
+
+    def broker(self):
+        application = self.world.application
+        return closing(application.stack.open_broker(application.configuration(print).brokers.get(self.name)))
+
+    def fail(self, *messages):
+        self.rig.put(self.retry, list(messages))
+
+    def take(self):
+        return self.rig.take_all(self.source)
+
+
+@pytest.fixture(params=["sqs", "rabbit", "activemq"])
+def flow(request, world):
+    if request.param == "sqs":
+        return Flow(world, "sqs", SqsRig(world))
+    rig = request.getfixturevalue(request.param)
+    world.use_broker(request.param, rig)
+    return Flow(world, request.param, rig)
+
+
+def numbered(amount):
+    return [(f"order {n}".encode(), {"n": n}) for n in range(amount)]
+
+
+def without_stamp(messages):
+    return [
+        (body, {name: v for name, v in each.items() if name != "RedriverStamp"}) for body, each in messages
+    ]
+
+
+class TestPort:
+    def test_batches_are_small_in_order_and_gone_once_acknowledged(self, flow):
+        flow.fail(*numbered(25))
+        with flow.broker() as broker:
+            queue, seen = broker.describe(flow.retry), []
+            assert broker.depth(queue) == 25
+            while batch := broker.receive(queue, 1):
+                assert len(batch) <= 10
+                seen += batch
+                broker.settle(batch, [])
+
+        assert [each.message.body for each in seen] == [body for body, _ in numbered(25)]
+        assert len({each.broker_id for each in seen}) == 25
+        flow.world.clock.advance(60)
+        assert flow.rig.take_all(flow.retry) == []
+
+    def test_what_is_given_back_or_never_settled_stays_on_the_queue(self, flow):
+        flow.fail(*numbered(4))
+        with flow.broker() as broker:
+            queue = broker.describe(flow.retry)
+            batch = broker.receive(queue, 1)
+            broker.settle(batch[:1], batch[1:])
+            broker.receive(queue, 1)
+        flow.world.clock.advance(60)
+
+        assert sorted(body for body, _ in flow.rig.take_all(flow.retry)) == [
+            b"order 1",
+            b"order 2",
+            b"order 3",
+        ]
+
+    def test_a_send_adds_the_stamp_and_nothing_else(self, flow):
+        flow.fail((TEXT, {"Sender": "Müller", "n": 7, "RedriverStamp": "old"}))
+        with flow.broker() as broker:
+            [arrival] = broker.receive(broker.describe(flow.retry), 1)
+            message = Outgoing("id", arrival.message, "new", "id", settles=arrival)
+            assert broker.send(broker.describe(flow.source), [message]) == {}
+            broker.settle([arrival], [])
+
+        assert flow.take() == [(TEXT, {"Sender": "Müller", "n": 7, "RedriverStamp": "new"})]
+        assert flow.rig.take_all(flow.retry) == []
+
+
+class TestServices:
+    def test_classifies_alerts_and_replays(self, flow):
+        flow.configure(business_ids={"name": "$.name"})
+        alerts = flow.world.inbox()
+        mapping, third, fourth = (
+            (body, {"ErrorType": error_type, "RetryCount": failures})
+            for body, error_type, failures in (
+                (TEXT, "MappingError", 1),
+                (b"3", "Other", 3),
+                (b"4", "Other", 4),
+            )
+        )
+        flow.fail(mapping, third, fourth)
+
+        tally = flow.world.drain()
+        assert tally.by_interface() == {"orders": {"received": 3, "redriven": 1, "parked": 2}}
+        assert list(tally.queue_depths.values()) == [3]
+        assert without_stamp(flow.take()) == [third]
+        assert "name=Zoë \U0001f600" in alerts()[0]["Message"]
+        assert flow.world.replay_all().replayed == 2
+        assert sorted(without_stamp(flow.take())) == [fourth, mapping]
+
+    def test_rules_read_the_body_and_long_waits_are_held(self, flow):
+        flow.configure(rules=[{"name": "slow", "when": {"$.name": "Zo*"}, "then": "retry", "backoff": "2h"}])
+        flow.fail((TEXT, {"n": 1}))
+
+        assert figures(flow.world.drain()) == {"received": 1, "held": 1}
+        assert flow.rig.take_all(flow.retry) == flow.take() == []
+        flow.world.clock.advance(7300)
+        assert figures(flow.world.drain()) == {"redriven": 1}
+        assert without_stamp(flow.take()) == [(TEXT, {"n": 1})]
+
+    @pytest.mark.parametrize("keeps_stamp", [True, False])
+    def test_stops_after_max_retries(self, flow, keeps_stamp):
+        flow.configure(max_retries=2)
+        flow.fail((b"order", {}))
+        attempts = []
+        for _ in range(3):
+            flow.world.drain()
+            back = flow.take()
+            attempts += [parse_stamp(attributes["RedriverStamp"]).attempt for _, attributes in back]
+            flow.fail(*(back if keeps_stamp else without_stamp(back)))
+
+        assert attempts == [1, 2]
+        assert flow.world.books() == {"failures": 3, "returned": 2, "parked": 1}
+
+    def test_a_ledger_that_fails_in_mid_run_loses_nothing(self, flow):
+        flow.fail(*numbered(45))
+        calls = count()
+        flow.world.faults.fail_calls(
+            "TransactWriteItems", "AccessDeniedException", 400, when=lambda _: next(calls)
+        )
+        assert flow.world.drain().totals()["errors"]
+        flow.world.faults.clear()
+        flow.world.clock.advance(60)
+        flow.world.drain()
+
+        assert sorted(without_stamp(flow.take())) == sorted(numbered(45))
+
+
+def test_a_broker_that_is_down_delays_only_its_own_interfaces(world, unused_port):
+    world.aws.client("secretsmanager").create_secret(
+        Name="login", SecretString=json.dumps({"username": "user", "password": "hunter2"})
+    )
+    world.brokers = {
+        "rabbit": {"engine": "rabbitmq", "urls": [f"amqp://127.0.0.1:{unused_port}"], "secret": "login"},
+        "amq": {"engine": "activemq", "urls": [f"tcp://127.0.0.1:{unused_port}"], "secret": "login"},
+    }
+    down = {name: {"broker": name, "retry_queue": "r", "source_queue": "s"} for name in world.brokers}
+    world.configure(
+        **down, orders={"retry_queue": world.queue("retry"), "source_queue": world.queue("orders")}
+    )
+    world.fail("order", queue="retry")
+
+    tally = world.drain()
+    assert tally.by_interface() == {
+        "rabbit": {"errors": 1},
+        "amq": {"errors": 1},
+        "orders": {"received": 1, "redriven": 1},
+    }
+    assert all("cannot connect to the broker" in each and "hunter2" not in each for each in tally.problems)

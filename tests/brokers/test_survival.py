@@ -1,0 +1,72 @@
+"""5,000 messages on each real broker, through a killed drain and a restarted broker."""
+
+import os
+import subprocess
+import sys
+import threading
+from collections import Counter
+from itertools import count
+
+import pytest
+
+from redriver.core.stamp import parse_stamp
+from redriver.services import lookup, objects
+
+MESSAGES = 5000
+PARKED_EVERY = 100
+# Ten pollers with a batch each, and what the broker had sent ahead to them.
+MOST_IN_DOUBT = 200
+
+
+@pytest.mark.parametrize("engine", ["rabbit", "activemq"])
+def test_every_message_is_accounted_for(world, request, engine):
+    rig = request.getfixturevalue(engine)
+    retry, source = rig.queue("retry"), rig.queue("source")
+    world.use_broker(engine, rig)
+    world.configure(orders={"broker": engine, "retry_queue": retry, "source_queue": source, "backoff": "0s"})
+    sent = {f"order {n}".encode(): "Timeout" if n % PARKED_EVERY else "MappingError" for n in range(MESSAGES)}
+    rig.put(retry, [(body, {"ErrorType": error_type}) for body, error_type in sent.items()])
+
+    def drain(interrupt=None):
+        """Runs the command, and calls `interrupt` while its 100th batch is between record and send."""
+        commits, reached, resume = count(1), threading.Event(), threading.Event()
+
+        def pause(call, phase):
+            if (
+                interrupt
+                and (call.operation, phase) == ("TransactWriteItems", "after")
+                and next(commits) == 100
+            ):
+                reached.set()
+                resume.wait(120)
+
+        world.faults.observe(pause)
+        command = [sys.executable, "-m", "redriver", "drain", "--seconds", "600"]
+        with subprocess.Popen(command, env=os.environ | world.variables) as process:
+            try:
+                if interrupt:
+                    assert reached.wait(240)
+                    interrupt(process)
+            finally:
+                resume.set()
+        world.faults.clear()
+        return process.returncode
+
+    assert drain(lambda process: process.kill()) == -9
+    drain(lambda _: rig.restart())
+    assert drain() == 0
+
+    stack = world.application.stack
+    back = rig.take_all(source)
+    parked = [
+        objects.load_arrival(stack.bucket, each).message.body for each in lookup.listed(stack, "parked")
+    ]
+    delivered = Counter(body for body, _ in back)
+    assert set(delivered) == {body for body, error_type in sent.items() if error_type == "Timeout"}
+    assert set(parked) == set(sent) - set(delivered)
+    assert rig.take_all(retry) == world.listed("held") == []
+    duplicates = delivered.total() - len(delivered)
+    assert duplicates <= 2 * MOST_IN_DOUBT
+    if engine == "activemq":
+        assert {parse_stamp(attributes["RedriverStamp"]).attempt for _, attributes in back} == {1}
+    print(f"{engine}: {duplicates} duplicates delivered, {len(parked) - len(set(parked))} parked twice")
