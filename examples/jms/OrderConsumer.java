@@ -1,4 +1,4 @@
-import java.util.Collections;
+import java.util.Enumeration;
 import java.util.HashMap;
 import java.util.Map;
 import javax.jms.Connection;
@@ -62,10 +62,12 @@ public final class OrderConsumer {
     }
 
     /** Sends the very message that was received, so that its body, headers and RedriverStamp all stay. */
-    private static void forward(Message message, Exception failure, MessageProducer retries) throws JMSException {
+    private static void forward(Message message, Exception failure, MessageProducer retries)
+            throws JMSException {
         Map<String, Object> properties = new HashMap<>();
-        for (Object name : Collections.list(message.getPropertyNames())) {
-            properties.put((String) name, message.getObjectProperty((String) name));
+        for (Enumeration<?> names = message.getPropertyNames(); names.hasMoreElements(); ) {
+            String name = (String) names.nextElement();
+            properties.put(name, message.getObjectProperty(name));
         }
         properties.put("ErrorType", failure.getClass().getSimpleName());
         properties.put("RetryCount", earlierFailures(properties.get("RetryCount")) + 1);

@@ -188,7 +188,7 @@ def test_a_forbidden_send_acknowledges_nothing_and_the_batch_can_still_be_settle
     assert activemq.take(source.address) == []
 
 
-def test_a_full_queue_fails_the_send_and_gets_nothing_later(activemq, retry, source):
+def test_a_full_queue_fails_its_own_send_alone_and_gets_nothing_later(activemq, retry, source):
     full = Queue(activemq.queue("small.source"))
     activemq.send(full.address, [text("x" * 100_000)])
     activemq.send(retry.address, numbered(3))
@@ -196,9 +196,11 @@ def test_a_full_queue_fails_the_send_and_gets_nothing_later(activemq, retry, sou
         arrivals = broker.receive(retry, 0)
         with pytest.raises(BrokerError, match="may be full"):
             broker.send(full, redrives(arrivals[:2]))
+        assert broker.send(source, redrives(arrivals[2:])) == {}
         assert len(activemq.take(full.address)) == 1
-        broker.settle(arrivals[:1], arrivals[1:])
-    assert bodies(activemq.take(retry.address)) == ["1", "2"]
+        broker.settle([arrivals[0], arrivals[2]], [arrivals[1]])
+    assert bodies(activemq.take(retry.address)) == ["1"]
+    assert bodies(activemq.take(source.address)) == ["2"]
     assert activemq.take(full.address) == []
 
 

@@ -10,7 +10,7 @@ import org.apache.activemq.advisory.AdvisorySupport;
 import org.apache.activemq.command.ActiveMQMessage;
 import org.apache.activemq.command.DestinationInfo;
 
-/** ActiveMQ's own JMS client, for the tests: a JSON request on each line in, and an answer on each line out. */
+/** ActiveMQ's own JMS client, for the tests: each line in is a JSON request, and gets one line out. */
 @SuppressWarnings("unchecked")
 public final class JmsDriver {
     private static final int MESSAGES_IN_A_TRANSACTION = 200;
@@ -30,7 +30,8 @@ public final class JmsDriver {
     }
 
     public static void main(String[] arguments) throws Exception {
-        ActiveMQConnectionFactory factory = new ActiveMQConnectionFactory(arguments[1], arguments[2], arguments[0]);
+        ActiveMQConnectionFactory factory =
+                new ActiveMQConnectionFactory(arguments[1], arguments[2], arguments[0]);
         // Without prefetch, receiveNoWait asks the broker, so null does mean an empty queue.
         factory.getPrefetchPolicy().setQueuePrefetch(0);
         factory.getRedeliveryPolicy().setMaximumRedeliveries(-1);
@@ -77,7 +78,8 @@ public final class JmsDriver {
             Message message = Messages.build(session, spec);
             boolean persistent = (Boolean) spec.getOrDefault("persistent", true);
             int mode = persistent ? DeliveryMode.PERSISTENT : DeliveryMode.NON_PERSISTENT;
-            producer.send(message, mode, (Integer) spec.getOrDefault("priority", 4), (Integer) spec.getOrDefault("ttl", 0));
+            int priority = (Integer) spec.getOrDefault("priority", 4);
+            producer.send(message, mode, priority, (Integer) spec.getOrDefault("ttl", 0));
             ids.add(message.getJMSMessageID());
             commitIfDue(ids.size());
         }

@@ -9,7 +9,7 @@ import org.fusesource.hawtbuf.UTF8Buffer;
 @SuppressWarnings("unchecked")
 final class Messages {
     static javax.jms.Message build(ActiveMQSession session, Map<String, Object> spec) throws Exception {
-        ActiveMQMessage message = (ActiveMQMessage) withBody(session, (String) spec.get("kind"), spec.get("body"));
+        var message = (ActiveMQMessage) withBody(session, (String) spec.get("kind"), spec.get("body"));
         for (var each : ((Map<String, Object>) spec.getOrDefault("properties", Map.of())).entrySet()) {
             message.setProperty(each.getKey(), value(each.getValue()));
         }
@@ -47,7 +47,8 @@ final class Messages {
         return found;
     }
 
-    private static javax.jms.Message withBody(ActiveMQSession session, String kind, Object body) throws Exception {
+    private static javax.jms.Message withBody(ActiveMQSession session, String kind, Object body)
+            throws Exception {
         switch (kind) {
             case "text":
                 return session.createTextMessage((String) body);
