@@ -134,7 +134,8 @@ def test_an_unknown_virtual_host_is_named(rabbit, queue):
 
 def test_read_on_the_queues_and_write_on_the_default_exchange_are_enough(rabbit):
     retry, target, denied = rabbit.queue("allowed"), rabbit.queue("allowed"), rabbit.queue("denied")
-    rabbit.put(retry, [(b"order", {})])
+    for each in (retry, denied):
+        rabbit.put(each, [(b"order", {})])
     with rabbit.adapter(secrets=SecretVersions({"username": LIMITED_USER, "password": PASSWORD})) as broker:
         assert broker.send(broker.describe(target), redrives(receive_all(broker, retry))) == {}
         with pytest.raises(BrokerError, match="ACCESS_REFUSED"):

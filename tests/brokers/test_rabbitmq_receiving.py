@@ -10,7 +10,7 @@ from redriver.brokers.rabbitmq import reader
 from redriver.core.errors import BrokerError
 from redriver.core.message import Queue
 from redriver.local.clock import ManualClock
-from tests.support.rabbitmq import KINDS, dead_letters_to, own_parts, receive_all, redrives
+from tests.support.rabbitmq import KINDS, dead_letters_to, eventually, own_parts, receive_all, redrives
 
 
 @pytest.fixture
@@ -125,6 +125,38 @@ def test_ten_threads_move_each_message_once(rabbit, kind):
 
     assert sorted(int(body) for body, _ in rabbit.take_all(target.address)) == list(range(600))
     assert rabbit.depth(retry.address) == 0
+
+
+def test_messages_that_trickle_in_spend_no_deliveries(rabbit, broker):
+    queue, arrivals = Queue(rabbit.queue("retry", "quorum", {"x-delivery-limit": 0})), []
+
+    def receive():
+        batch = broker.receive(queue, 0)
+        broker.settle(batch, [])
+        arrivals.extend(batch)
+        return len(arrivals) == 300
+
+    with ThreadPoolExecutor(5) as threads, rabbit.channel() as channel:
+        receivers = [threads.submit(eventually, receive) for _ in range(5)]
+        for body, _ in numbered(300):
+            channel.basic_publish("", queue.address, body)
+            channel.queue_declare(queue.address, passive=True)
+        for each in receivers:
+            each.result()
+    assert sorted(map(int, bodies(arrivals))) == list(range(300))
+
+
+def test_messages_that_went_to_another_run_do_not_hide_later_ones(rabbit, broker, monkeypatch):
+    queue = Queue(rabbit.queue("retry"))
+    rabbit.put(queue.address, numbered(30))
+    broker.settle(broker.receive(queue, 1), [])
+    rabbit.take_all(queue.address)
+    with monkeypatch.context() as patch:
+        patch.setattr(reader, "EXPECTED_SECONDS", 0.05)
+        assert broker.receive(queue, 0) == []
+
+    rabbit.put(queue.address, [(b"later", {})])
+    assert bodies(broker.receive(queue, 0)) == [b"later"]
 
 
 def test_large_messages_come_in_small_batches(rabbit, broker, monkeypatch):

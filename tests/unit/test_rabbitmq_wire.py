@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from pika.data import LongLong
 
 from redriver.brokers.rabbitmq import fields, wire
+from redriver.brokers.rabbitmq.backlog import Backlog
 from redriver.brokers.rabbitmq.deaths import cause_of_arrival
-from redriver.brokers.rabbitmq.reader import Backlog
 from redriver.core import documents
 from redriver.core.message import Arrival, Header, Message
 from redriver.local.clock import ManualClock
@@ -82,11 +82,21 @@ def test_deliveries_during_a_count_use_it_up_too():
     backlog = Backlog(ManualClock(5))
 
     def depth_while_another_thread_receives():
-        backlog.next_seen_at()
+        backlog.note_delivery()
         return 2
 
     backlog.count(depth_while_another_thread_receives)
-    assert [backlog.next_seen_at(), backlog.next_seen_at()] == [5, None]
+    assert [backlog.note_delivery(), backlog.note_delivery()] == [5, None]
+
+
+def test_a_counted_message_is_reserved_once_and_a_shortfall_calls_for_a_new_count():
+    backlog = Backlog(ManualClock())
+    backlog.count(lambda: 25)
+    assert [backlog.reserve(10), backlog.reserve(10)] == [10, 10]
+    backlog.release(10)
+    assert backlog.reserve(10) == 0
+    backlog.count(lambda: 13)
+    assert [backlog.reserve(10), backlog.reserve(10)] == [3, 0]
 
 
 def test_the_sdk_asks_for_connection_parameters_before_the_first_failure():

@@ -1,26 +1,27 @@
 """Taking batches from one queue.
 
-Each batch has a consumer of its own, which is cancelled before the batch is handed over. So nothing is
-prefetched that a caller does not get, and nothing returns to the queue at the cost of a delivery.
+A delivery that returns to a quorum queue counts towards its limit, and that includes one that is on its
+way when its consumer is cancelled. So each batch has a consumer of its own, whose prefetch is a number of
+messages known to be waiting: once they have come, nothing more can be on its way.
 """
 
-import threading
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from pika.spec import BasicProperties
 
+from redriver.brokers.rabbitmq.backlog import Backlog
 from redriver.brokers.rabbitmq.link import REPLY_SECONDS, Channel, ChannelPool, Link
 from redriver.core.errors import BrokerError
 from redriver.ports import BATCH_SIZE, Clock
 
 BATCH_BYTES = 16 * 1024 * 1024
-# A pause this long between deliveries ends a batch.
-LINGER_SECONDS = 0.03
-# The shortest wait for a message that the broker has said is there.
-EXPECTED_SECONDS = 0.5
+# After a pause this long, the rest of a batch is taken to have gone to someone else.
+EXPECTED_SECONDS = 1
+POLL_SECONDS = 0.2
 
 
 class ReadingChannel(Channel):
@@ -32,9 +33,7 @@ class ReadingChannel(Channel):
         declared = self.ask(lambda reply: self.raw.queue_declare(queue, passive=True, callback=reply))
         return int(declared.method.message_count)
 
-    def take(
-        self, queue: str, limit: int, wait_seconds: float, seen_at: Callable[[], float | None]
-    ) -> list["Delivery | None"]:
+    def take(self, queue: str, limit: int, seen_at: Callable[[], float | None]) -> list["Delivery | None"]:
         """None stands for a delivery that pika cannot decode. It stays unacknowledged."""
         taken: list[Delivery | None] = []
         consumer_tags: list[str] = []
@@ -43,6 +42,9 @@ class ReadingChannel(Channel):
             with self.changed:
                 taken.append(delivery)
                 self.changed.notify_all()
+
+        def has_taken(count: int) -> bool:
+            return len(taken) >= count
 
         def on_delivery(_: object, method: Any, properties: BasicProperties, body: bytes) -> None:
             add(Delivery(self, method.delivery_tag, method.redelivered, properties, body, seen_at()))
@@ -60,9 +62,9 @@ class ReadingChannel(Channel):
             self.ask(lambda reply: self.raw.basic_qos(prefetch_count=limit, callback=reply))
             self._prefetch = limit
         self.ask(consume)
-        count = 0
-        while count < limit and self.wait(lambda: len(taken) > count, wait_seconds):  # noqa: B023
-            count, wait_seconds = len(taken), LINGER_SECONDS
+        for count in range(1, limit + 1):
+            if not self.wait(partial(has_taken, count), EXPECTED_SECONDS):
+                break
         self.ask(lambda reply: self.raw.basic_cancel(consumer_tags[0], reply))
         # pika keeps the hook, and through it this list, which must not keep the bodies.
         batch, taken[:] = taken[:], []
@@ -89,38 +91,6 @@ class Delivery:
     enqueued_before: float | None
 
 
-class Backlog:
-    """RabbitMQ keeps no enqueue time. But when it counts N messages, the next N are already there."""
-
-    def __init__(self, clock: Clock) -> None:
-        self._clock = clock
-        self._lock = threading.Lock()
-        self._delivered = 0
-        self._counted_through = 0
-        self._counted_at = 0.0
-
-    @property
-    def is_used_up(self) -> bool:
-        return self._delivered >= self._counted_through
-
-    def count(self, depth: Callable[[], int]) -> None:
-        # Read first: what other threads take during the call may be part of the broker's answer.
-        delivered = self._delivered
-        through = delivered + depth()
-        with self._lock:
-            if self.is_used_up:
-                self._counted_through, self._counted_at = through, self._clock.now()
-
-    def forget(self) -> None:
-        with self._lock:
-            self._counted_through = 0
-
-    def next_seen_at(self) -> float | None:
-        with self._lock:
-            self._delivered += 1
-            return self._counted_at if self._delivered <= self._counted_through else None
-
-
 class QueueReader:
     def __init__(self, queue: str, channels: ChannelPool[ReadingChannel], clock: Clock) -> None:
         self._queue = queue
@@ -134,15 +104,14 @@ class QueueReader:
             return channel.depth(self._queue)
 
     def receive(self, wait_seconds: float) -> list[Delivery]:
+        give_up_at = time.monotonic() + wait_seconds
         with self._channels.borrowed(self._queue) as channel:
-            if self._backlog.is_used_up:
-                self._backlog.count(lambda: channel.depth(self._queue))
             first_batch = self._largest_bytes is None
-            batch = self._take(channel, self._batch_size(), wait_seconds)
+            while not (batch := self._take(channel, self._batch_size())) and time.monotonic() < give_up_at:
+                time.sleep(POLL_SECONDS)
             if batch and first_batch and (room := self._batch_size() - len(batch)) > 0:
-                batch += self._take(channel, room, 0)
+                batch += self._take(channel, room)
         if not batch:
-            self._backlog.forget()
             self._report_undecodable()
         return batch
 
@@ -152,11 +121,10 @@ class QueueReader:
             return 1
         return max(1, min(BATCH_SIZE, BATCH_BYTES // max(self._largest_bytes, 1)))
 
-    def _take(self, channel: ReadingChannel, limit: int, wait_seconds: float) -> list[Delivery]:
+    def _take(self, channel: ReadingChannel, wanted: int) -> list[Delivery]:
         give_up_at = time.monotonic() + REPLY_SECONDS
         while True:
-            shortest = LINGER_SECONDS if self._backlog.is_used_up else EXPECTED_SECONDS
-            taken = channel.take(self._queue, limit, max(wait_seconds, shortest), self._backlog.next_seen_at)
+            taken = self._take_counted(channel, wanted)
             batch = [each for each in taken if each]
             self._undecodable += len(taken) - len(batch)
             if batch:
@@ -164,6 +132,24 @@ class QueueReader:
             # A batch of nothing but undecodable messages must not pass for an empty queue.
             if batch or not taken or time.monotonic() > give_up_at:
                 return batch
+
+    def _take_counted(self, channel: ReadingChannel, wanted: int) -> list[Delivery | None]:
+        reserved = self._backlog.reserve(wanted)
+        if not reserved:
+            self._backlog.count(lambda: channel.depth(self._queue))
+            reserved = self._backlog.reserve(wanted)
+        came = 0
+
+        def note_delivery() -> float | None:
+            nonlocal came
+            came += 1
+            return self._backlog.note_delivery()
+
+        try:
+            return channel.take(self._queue, reserved, note_delivery) if reserved else []
+        finally:
+            if came < reserved:
+                self._backlog.release(reserved - came)
 
     def _report_undecodable(self) -> None:
         count, self._undecodable = self._undecodable, 0
