@@ -36,6 +36,9 @@ invoke: setup .tools/sam/.ready .tools/ric/.ready
 
 bench: setup
 	$(BIN)/python -m benchmarks.drain
+	$(BIN)/python -m benchmarks.brokers
+	$(BIN)/python -m benchmarks.sweep
+	$(BIN)/python -m benchmarks.flow
 
 schema: setup
 	$(BIN)/redriver config schema > redriver.schema.json

@@ -5,12 +5,14 @@ Description: Redriver retries, parks and replays failed queue messages.
 Metadata:
   cfn-lint:
     config:
-      # These try the empty defaults of Existing* in branches that are taken only when they are set.
-      ignore_checks: [W1030, W1031]
+      # These try the empty defaults of parameters in branches that are taken only when they are set.
+      ignore_checks: [W1030, W1031, W1033]
   AWS::CloudFormation::Interface:
     ParameterGroups:
       - Label: {default: Draining}
         Parameters: [ScheduleMinutes, QueueArns, KmsKeyArns]
+      - Label: {default: Amazon MQ}
+        Parameters: [SecretArns, SubnetIds, SecurityGroupIds]
       - Label: {default: Alerts}
         Parameters: [AlertEmail, BacklogAgeAlarmSeconds]
       - Label: {default: Retention}
@@ -37,7 +39,30 @@ Parameters:
     Default: ""
     AllowedPattern: '(arn:[a-z-]+:kms:[a-z0-9*?-]+:[0-9*?]+:key/[\w*?-]+(,(?!$)|$))*'
     ConstraintDescription: must be KMS key ARNs (not aliases), separated by commas without spaces
-    Description: ARNs of the customer managed keys that encrypt those queues, separated by commas.
+    Description: ARNs of the customer managed keys that encrypt your queues and secrets, separated by commas.
+  SecretArns:
+    Type: String
+    Default: ""
+    AllowedPattern: '(arn:[a-z-]+:secretsmanager:[a-z0-9*?-]+:[0-9*?]+:secret:[\w/+=.@!*?-]+(,(?!$)|$))*'
+    ConstraintDescription: must be Secrets Manager ARNs, separated by commas without spaces
+    Description: >-
+      ARNs of the secrets that the configuration names, separated by commas. Wildcards are allowed.
+      An ARN ends in a hyphen and six random characters, which -?????? matches.
+  # Strings, because the types for lists of subnets and groups cannot be left empty.
+  SubnetIds:
+    Type: String
+    Default: ""
+    AllowedPattern: "(subnet-[0-9a-f]+(,(?!$)|$)){0,16}"
+    ConstraintDescription: must be up to 16 subnet ids, separated by commas without spaces
+    Description: >-
+      Private subnets from which to reach your brokers, separated by commas. They need a NAT gateway,
+      or VPC endpoints for DynamoDB, S3, SQS, SNS and Secrets Manager.
+  SecurityGroupIds:
+    Type: String
+    Default: ""
+    AllowedPattern: "(sg-[0-9a-f]+(,(?!$)|$)){0,5}"
+    ConstraintDescription: must be up to 5 security group ids, separated by commas without spaces
+    Description: Security groups for the functions in those subnets, separated by commas.
   AlertEmail:
     Type: String
     Default: ""
@@ -100,12 +125,20 @@ Rules:
             - !Not [!Equals [!Ref ExistingTableName, ""]]
             - !Not [!Equals [!Ref ExistingTableStreamArn, ""]]
             - !Not [!Equals [!Ref ExistingBucketName, ""]]
+  SubnetsWithSecurityGroups:
+    Assertions:
+      - AssertDescription: Set SubnetIds and SecurityGroupIds together.
+        Assert: !Or
+          - !And [!Equals [!Ref SubnetIds, ""], !Equals [!Ref SecurityGroupIds, ""]]
+          - !And [!Not [!Equals [!Ref SubnetIds, ""]], !Not [!Equals [!Ref SecurityGroupIds, ""]]]
 
 Conditions:
   CreatesStorage: !Equals [!Ref ExistingTableName, ""]
   RunsEveryMinute: !Equals [!Ref ScheduleMinutes, "1"]
   HasQueueArns: !Not [!Equals [!Ref QueueArns, ""]]
   HasKmsKeyArns: !Not [!Equals [!Ref KmsKeyArns, ""]]
+  HasSecretArns: !Not [!Equals [!Ref SecretArns, ""]]
+  InVpc: !Not [!Equals [!Ref SubnetIds, ""]]
   HasAlertEmail: !Not [!Equals [!Ref AlertEmail, ""]]
   DiscardsExpire: !Not [!Equals [!Ref DiscardRetentionDays, forever]]
   ArchiveExpires: !Not [!Equals [!Ref ArchiveRetentionDays, forever]]
@@ -311,6 +344,56 @@ Resources:
       CompatibleRuntimes: [python3.13]
       CompatibleArchitectures: [arm64]
 
+  # ---- Reaching brokers: for the roles of the functions that do ----
+
+  VpcPolicy:
+    Type: AWS::IAM::ManagedPolicy
+    Condition: InVpc
+    Properties:
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          # Lambda needs these on every resource, to attach a function to a VPC.
+          - Sid: ManageNetworkInterfaces
+            Effect: Allow
+            Action:
+              - ec2:AssignPrivateIpAddresses
+              - ec2:CreateNetworkInterface
+              - ec2:DeleteNetworkInterface
+              - ec2:DescribeNetworkInterfaces
+              - ec2:DescribeSubnets
+              - ec2:UnassignPrivateIpAddresses
+            Resource: "*"
+          # Only calls made by a function's own code carry this key.
+          - Sid: NotFromFunctionCode
+            Effect: Deny
+            Action: ec2:*
+            Resource: "*"
+            Condition:
+              ArnLike:
+                lambda:SourceFunctionArn: !Sub arn:${AWS::Partition}:lambda:${AWS::Region}:${AWS::AccountId}:function:*
+
+  SecretsPolicy:
+    Type: AWS::IAM::ManagedPolicy
+    Condition: HasSecretArns
+    Properties:
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Sid: ReadSecrets
+            Effect: Allow
+            Action: secretsmanager:GetSecretValue
+            Resource: !Split [",", !Ref SecretArns]
+          - !If
+            - HasKmsKeyArns
+            - Sid: DecryptSecrets
+              Effect: Allow
+              Action: kms:Decrypt
+              Resource: !Split [",", !Ref KmsKeyArns]
+              Condition:
+                StringLike: {kms:ViaService: secretsmanager.*.amazonaws.com}
+            - !Ref AWS::NoValue
+
   # ---- Drain ----
   # Roles are written out, because those that SAM generates reach every log group and stream in the account.
 
@@ -323,6 +406,10 @@ Resources:
       MemorySize: 1024
       Timeout: 900
       LoggingConfig: {LogGroup: !Ref DrainLogGroup}
+      # Empty lists are how Lambda is told to leave a VPC.
+      VpcConfig:
+        SubnetIds: !If [InVpc, !Split [",", !Ref SubnetIds], []]
+        SecurityGroupIds: !If [InVpc, !Split [",", !Ref SecurityGroupIds], []]
       Environment:
         Variables:
           REDRIVER_TABLE: !If [CreatesStorage, !Ref Table, !Ref ExistingTableName]
@@ -358,6 +445,9 @@ Resources:
           - Effect: Allow
             Principal: {Service: lambda.amazonaws.com}
             Action: sts:AssumeRole
+      ManagedPolicyArns:
+        - !If [InVpc, !Ref VpcPolicy, !Ref AWS::NoValue]
+        - !If [HasSecretArns, !Ref SecretsPolicy, !Ref AWS::NoValue]
       Policies:
         - PolicyName: drain
           PolicyDocument:
@@ -607,9 +697,11 @@ Resources:
     Properties:
       AlarmName: !Sub ${AWS::StackName}-drain-errors
       AlarmDescription: !Sub >-
-        The drain could not use a queue, the table, the bucket or the topic. The messages concerned wait
-        for a later run. First read the errors in the log group ${DrainLogGroup}. If access was denied,
-        add the queue to the parameter QueueArns, or its key to KmsKeyArns.
+        A broker is down or refused the login, or the drain could not use a queue, a secret, the table,
+        the bucket or the topic. The messages concerned wait for a later run, and other interfaces go on.
+        First read the errors in the log group ${DrainLogGroup}. If access was denied, add the resource to
+        the parameter QueueArns, SecretArns or KmsKeyArns. If a connection timed out, check the broker's
+        state, and the routes and rules of SubnetIds and SecurityGroupIds.
       Namespace: Redriver
       MetricName: Errors
       Dimensions: [{Name: Stack, Value: !Ref AWS::StackName}]

@@ -77,9 +77,9 @@ class Account:
         config = Config(read_timeout=PATIENCE_SECONDS, retries={"total_max_attempts": 1})
         with mock.patch.dict("os.environ", offline_environment(endpoint), clear=True):
             session = boto3.Session()
-            self.cloudformation, self.functions, self.s3, self.sqs = (
+            self.cloudformation, self.functions, self.s3, self.secrets, self.sns, self.sqs = (
                 session.client(service, endpoint_url=endpoint, config=config)
-                for service in ("cloudformation", "lambda", "s3", "sqs")
+                for service in ("cloudformation", "lambda", "s3", "secretsmanager", "sns", "sqs")
             )
 
     def deploy(self, name: str, **parameters: str) -> "Stack":

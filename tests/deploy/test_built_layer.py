@@ -10,7 +10,7 @@ import pytest
 from redriver.local.aws import EmbeddedAws
 from scripts import runtime
 from scripts.invoke import function_ids, provision_sample_stack
-from scripts.toolchain import ROOT, UV, offline_environment, run, sam
+from scripts.toolchain import ROOT, TOOLS, UV, offline_environment, run, sam
 
 ELF_MACHINE = slice(18, 20)
 ELF_AARCH64 = (183).to_bytes(2, "little")
@@ -45,6 +45,16 @@ def test_the_archiver_fails_when_it_cannot_write_so_that_lambda_keeps_the_batch(
         )
     assert invocation.failed
     assert "NoSuchBucket" in invocation.response["errorMessage"]
+
+
+@pytest.mark.parametrize("adapter", ["rabbitmq", "activemq"])
+def test_the_layer_alone_can_import_a_broker_adapter(build, adapter, tmp_path):
+    # Adapters load on first use, so running a handler does not prove this. -S hides installed packages.
+    layer = build / "SharedLayer" / "python"
+    program = f"import redriver.brokers.{adapter} as adapter; print(adapter.__file__)"
+    python = TOOLS / "ric" / "bin" / "python"
+    imported = run(python, "-S", "-B", "-c", program, env={"PYTHONPATH": str(layer)}, cwd=tmp_path)
+    assert Path(imported.stdout.strip()).is_relative_to(layer)
 
 
 def test_the_layer_leaves_out_the_cli_and_the_embedded_aws(build):

@@ -1,5 +1,6 @@
 """Each path through the deployed functions, under their own roles, with a pushed configuration."""
 
+import base64
 import gzip
 import json
 from pathlib import Path
@@ -10,12 +11,13 @@ import pytest
 from tests.deploy.ministack import Account, Stack
 
 GRANTED = "arn:aws:sqs:us-east-1:000000000000:unused,arn:aws:sqs:us-east-1:000000000000:granted-*"
+SECRETS = "arn:aws:secretsmanager:us-east-1:000000000000:secret:mq/*"
 
 
 @pytest.fixture(scope="module")
 def stack(account: Account) -> Stack:
     # Hourly, so that only the tests' own invocations run.
-    return account.deploy("configured", ScheduleMinutes="60", QueueArns=GRANTED)
+    return account.deploy("configured", ScheduleMinutes="60", QueueArns=GRANTED, SecretArns=SECRETS)
 
 
 def create_pair(account: Account, name: str, *, fifo: bool = False) -> dict[str, str]:
@@ -31,9 +33,11 @@ def by_name(pair: dict[str, str]) -> dict[str, str]:
     return {setting: url.rpartition("/")[2] for setting, url in pair.items()}
 
 
-def push(stack: Stack, directory: Path, **interfaces: dict) -> CompletedProcess[str]:
+def push(
+    stack: Stack, directory: Path, settings: dict | None = None, **interfaces: dict
+) -> CompletedProcess[str]:
     file = directory / "redriver.yaml"
-    file.write_text(json.dumps({"version": 1, "interfaces": interfaces}))
+    file.write_text(json.dumps({"version": 1, "interfaces": interfaces, **(settings or {})}))
     return stack.cli("config", "push", file)
 
 
@@ -69,6 +73,26 @@ def test_a_queue_that_was_not_granted_is_warned_of_and_its_message_stays(account
     assert totals.pop("errors") > 0
     assert totals == {"received": 1, "redriven": 1}
     assert [message["Body"] for message in account.take(other["retry_queue"])] == ["out of reach"]
+
+
+def test_only_granted_secrets_are_read_and_a_broker_that_is_down_delays_no_other(
+    account, stack, tmp_path, unused_port
+):
+    brokers, on_brokers = {}, {}
+    for name, secret in {"down": "mq/down", "secretless": "payroll/mq"}.items():
+        account.secrets.create_secret(Name=secret, SecretString='{"username": "u", "password": "p"}')
+        brokers[name] = {"engine": "activemq", "urls": f"tcp://127.0.0.1:{unused_port}", "secret": secret}
+        on_brokers[name] = {"broker": name, "retry_queue": "retry", "source_queue": "source"}
+    pair = create_pair(account, "granted-returns")
+    account.send_failure(pair["retry_queue"], "not delayed")
+    push(stack, tmp_path, {"brokers": brokers}, returns={**by_name(pair), "backoff": "0s"}, **on_brokers)
+
+    reply = account.functions.invoke(FunctionName=stack.outputs["DrainFunctionName"], LogType="Tail")
+
+    log = base64.b64decode(reply["LogResult"]).decode()
+    assert "cannot read the secret payroll/mq: AccessDenied" in log
+    assert "Connection refused" in log
+    assert [message["Body"] for message in account.take(pair["source_queue"])] == ["not delayed"]
 
 
 def test_held_messages_are_released_in_order_from_the_table_and_the_bucket(account, stack, tmp_path):

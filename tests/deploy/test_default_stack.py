@@ -49,3 +49,8 @@ def test_a_new_stack_adopts_the_data_of_a_deleted_one(account):
 def test_half_an_adoption_is_refused(account):
     with pytest.raises(ToolError, match="ExistingBucketName together"):
         account.deploy("half", ExistingTableName="old-table")
+
+
+def test_subnets_without_security_groups_are_refused(account):
+    with pytest.raises(ToolError, match="SecurityGroupIds together"):
+        account.deploy("unguarded", SubnetIds="subnet-0a")

@@ -10,6 +10,7 @@ from tests.deploy.resolved import ResolvedStack, accepts
 
 QUEUE = "arn:aws:sqs:us-east-1:123456789012:orders"
 KEY = "arn:aws:kms:us-east-1:123456789012:key/0a1b2c3d-0000-4000-8000-123456789012"
+SECRET = "arn:aws:secretsmanager:us-east-1:123456789012:secret:mq/rabbit-a1B2c3"
 ADOPTING = {
     "ExistingTableName": "old-table",
     "ExistingTableStreamArn": "old-stream",
@@ -120,6 +121,20 @@ def test_every_function_logs_to_a_group_with_the_chosen_retention():
     assert {stack[group.strip("<>")]["RetentionInDays"] for group in groups} == {"7"}
 
 
+def test_only_functions_that_reach_brokers_join_the_vpc():
+    def attached(stack: ResolvedStack) -> dict[str, dict]:
+        functions = stack.of_type("AWS::Lambda::Function").items()
+        return {
+            name: each["VpcConfig"] for name, each in functions if any(each.get("VpcConfig", {}).values())
+        }
+
+    assert attached(ResolvedStack()) == {}
+    in_vpc = attached(ResolvedStack(SubnetIds="subnet-0a,subnet-0b", SecurityGroupIds="sg-0c"))
+    assert in_vpc.keys() == {"DrainFunction"}
+    for settings in in_vpc.values():
+        assert settings == {"SubnetIds": ["subnet-0a", "subnet-0b"], "SecurityGroupIds": ["sg-0c"]}
+
+
 def test_an_adopting_stack_is_a_new_stack_with_the_old_names_and_no_storage():
     expected = json.dumps(
         {
@@ -162,6 +177,9 @@ def test_an_address_is_subscribed_only_when_given():
             ["orders", "*", f"{QUEUE},", f",{QUEUE}", f"{QUEUE}, {QUEUE}", KEY],
         ),
         ("KmsKeyArns", ["", KEY, f"{KEY},{KEY}"], ["arn:aws:kms:us-east-1:123456789012:alias/queues"]),
+        ("SecretArns", ["", SECRET, f"{SECRET},{SECRET[:-6]}??????"], ["mq/rabbit", "*", f"{SECRET},", KEY]),
+        ("SubnetIds", ["", "subnet-0a,subnet-0b"], ["vpc-0a", "subnet-0a,", "subnet-0a, subnet-0b"]),
+        ("SecurityGroupIds", ["", "sg-0a,sg-0b"], ["default", ",".join(["sg-0a"] * 6)]),
         ("AlertEmail", ["", "ops@example.com"], ["ops", "a@example.com,b@example.com"]),
     ],
 )

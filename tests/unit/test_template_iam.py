@@ -10,25 +10,31 @@ BUCKET = "arn:aws:s3:::<Bucket>"
 TABLE = "arn:aws:dynamodb:us-east-1:123456789012:table/<Table>"
 QUEUES = "arn:aws:sqs:us-east-1:123456789012:"
 KEY = "arn:aws:kms:us-east-1:123456789012:key/queues"
+SECRETS = "arn:aws:secretsmanager:us-east-1:123456789012:secret:"
 
 
 @pytest.fixture(scope="module")
 def stack() -> ResolvedStack:
-    return ResolvedStack(QueueArns=f"{QUEUES}orders-*,{QUEUES}billing", KmsKeyArns=KEY)
+    return ResolvedStack(
+        QueueArns=f"{QUEUES}orders-*,{QUEUES}billing", KmsKeyArns=KEY, SecretArns=f"{SECRETS}mq/*"
+    )
 
 
 def listed(value: str | list[str]) -> list[str]:
     return [value] if isinstance(value, str) else value
 
 
-def statements(role: dict) -> list[dict]:
-    return [each for policy in role["Policies"] for each in policy["PolicyDocument"]["Statement"]]
+def statements(stack: ResolvedStack, holder: str) -> list[dict]:
+    """Of a managed policy, or of a role with the policies attached to it."""
+    attached = [stack[arn.strip("<>")] for arn in stack[holder].get("ManagedPolicyArns", [])]
+    policies = stack[holder].get("Policies", [stack[holder]]) + attached
+    return [each for policy in policies for each in policy["PolicyDocument"]["Statement"]]
 
 
-def allows(role: dict, action: str, resource: str) -> bool:
+def allows(policy: list[dict], action: str, resource: str) -> bool:
     effects = {
         statement["Effect"]
-        for statement in statements(role)
+        for statement in policy
         if any(fnmatchcase(action, pattern) for pattern in listed(statement["Action"]))
         and any(fnmatchcase(resource, pattern) for pattern in listed(statement["Resource"]))
     }
@@ -47,6 +53,7 @@ def allows(role: dict, action: str, resource: str) -> bool:
         ("DrainRole", "dynamodb:Query", f"{TABLE}/index/due", f"{TABLE}/index/listing"),
         ("DrainRole", "kms:GenerateDataKey", KEY, f"{KEY}-2"),
         ("DrainRole", "kms:GenerateDataKey", "<AlertKey.Arn>", f"{KEY}-2"),
+        ("DrainRole", "secretsmanager:GetSecretValue", f"{SECRETS}mq/rabbit-a1B2c3", f"{SECRETS}db-a1B2c3"),
         ("DrainRole", "logs:PutLogEvents", "<DrainLogGroup.Arn>", "<ArchiveLogGroup.Arn>"),
         ("ArchiveRole", "s3:PutObject", f"{BUCKET}/archive/a", f"{BUCKET}/config/a"),
         ("ArchiveRole", "s3:PutObject", f"{BUCKET}/aws/lambda/a", f"{BUCKET}/parked/a"),
@@ -54,17 +61,15 @@ def allows(role: dict, action: str, resource: str) -> bool:
     ],
 )
 def test_a_grant_stops_where_the_job_does(stack, role, action, allowed, refused):
-    assert allows(stack[role], action, allowed)
-    assert not allows(stack[role], action, refused)
+    assert allows(statements(stack, role), action, allowed)
+    assert not allows(statements(stack, role), action, refused)
 
 
-def test_no_role_has_a_managed_policy_or_an_avoidable_wildcard(stack):
-    roles = stack.of_type("AWS::IAM::Role").values()
-    assert not any("ManagedPolicyArns" in role for role in roles)
+def test_no_policy_has_an_avoidable_wildcard(stack):
     grants = {
         (action, resource)
-        for role in roles
-        for statement in statements(role)
+        for holder in stack.of_type("AWS::IAM::Role") | stack.of_type("AWS::IAM::ManagedPolicy")
+        for statement in statements(stack, holder)
         for action in listed(statement["Action"])
         for resource in listed(statement["Resource"])
     }
@@ -72,13 +77,43 @@ def test_no_role_has_a_managed_policy_or_an_avoidable_wildcard(stack):
     assert {action for action, _ in grants if "*" in action} == {"kms:GenerateDataKey*"}
 
 
-def test_queue_keys_serve_only_sqs(stack):
-    (grant,) = [each for each in statements(stack["DrainRole"]) if each["Resource"] == [KEY]]
-    assert grant["Condition"] == {"StringLike": {"kms:ViaService": "sqs.*.amazonaws.com"}}
+def test_your_keys_serve_only_sqs_and_secrets_manager(stack):
+    grants = {
+        each["Condition"]["StringLike"]["kms:ViaService"]: listed(each["Action"])
+        for each in statements(stack, "DrainRole")
+        if each["Resource"] == [KEY]
+    }
+    assert grants == {
+        "sqs.*.amazonaws.com": ["kms:Decrypt", "kms:GenerateDataKey"],
+        "secretsmanager.*.amazonaws.com": ["kms:Decrypt"],
+    }
 
 
-def test_empty_parameters_leave_no_empty_grant():
-    resources = [listed(each["Resource"]) for each in statements(ResolvedStack()["DrainRole"])]
+def test_network_interfaces_are_granted_only_to_roles_in_the_vpc_and_never_to_their_code(stack):
+    def on_ec2(stack: ResolvedStack) -> dict[str, list[dict]]:
+        return {
+            role: found
+            for role in stack.of_type("AWS::IAM::Role")
+            if (found := [each for each in statements(stack, role) if "ec2:" in str(each["Action"])])
+        }
+
+    assert on_ec2(stack) == {}
+    in_vpc = ResolvedStack(SubnetIds="subnet-0a", SecurityGroupIds="sg-0b")
+    functions = in_vpc.of_type("AWS::Lambda::Function").values()
+    assert {f"<{role}.Arn>" for role in on_ec2(in_vpc)} == {
+        each["Role"] for each in functions if "VpcConfig" in each
+    }
+    for allow, deny in on_ec2(in_vpc).values():
+        assert allows([allow], "ec2:CreateNetworkInterface", "*")
+        assert (deny["Effect"], deny["Action"]) == ("Deny", "ec2:*")
+        assert deny["Condition"]["ArnLike"].keys() == {"lambda:SourceFunctionArn"}
+
+
+@pytest.mark.parametrize("parameters", [{}, {"SecretArns": f"{SECRETS}mq/*"}, {"KmsKeyArns": KEY}])
+def test_empty_parameters_leave_no_empty_grant(parameters):
+    stack = ResolvedStack(**parameters)
+    holders = stack.of_type("AWS::IAM::Role") | stack.of_type("AWS::IAM::ManagedPolicy")
+    resources = [listed(each["Resource"]) for holder in holders for each in statements(stack, holder)]
     assert all(map(all, resources))
 
 
