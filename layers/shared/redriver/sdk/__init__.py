@@ -1,7 +1,18 @@
-"""For consumers: put a message that failed on its retry queue, as it was received."""
+"""For applications: forward a message that failed to its retry queue, and report how far messages get."""
 
-from redriver.sdk._errors import ForwardError, MappingError
+from redriver.sdk._delivery import redrive_key
+from redriver.sdk._errors import ForwardError, MappingError, SendError
 from redriver.sdk._forward import forward_failure, forward_failures
 from redriver.sdk._steps import step
+from redriver.sdk._tracker import Tracker
 
-__all__ = ["ForwardError", "MappingError", "forward_failure", "forward_failures", "step"]
+__all__ = [
+    "ForwardError",
+    "MappingError",
+    "SendError",
+    "Tracker",
+    "forward_failure",
+    "forward_failures",
+    "redrive_key",
+    "step",
+]

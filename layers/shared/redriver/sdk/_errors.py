@@ -1,3 +1,6 @@
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from redriver.core.errors import RedriverError
 
 
@@ -7,3 +10,18 @@ class MappingError(RedriverError):
 
 class ForwardError(RedriverError):
     """The retry queue did not confirm the message, so it must not be deleted from its source queue."""
+
+
+class SendError(RedriverError):
+    """A tracked message was not confirmed. If only the confirmation was lost, it may still arrive."""
+
+
+@contextmanager
+def raising(kind: type[RedriverError], outcome: str) -> Iterator[None]:
+    """Turns any other error in the block into the one that the caller was told to expect."""
+    try:
+        yield
+    except kind:
+        raise
+    except Exception as error:
+        raise kind(f"{outcome}: {error}") from error

@@ -3,15 +3,16 @@
 import asyncio
 import functools
 import inspect
-import sys
 from collections.abc import Callable, Coroutine, Sequence
 from typing import Any, ParamSpec, Protocol, TypeVar, overload
 
 from redriver.core.message import Message
 from redriver.sdk import _sqs_queue
+from redriver.sdk._attempt import note_forwarded
+from redriver.sdk._delivery import first_message
 from redriver.sdk._errors import ForwardError
 from redriver.sdk._report import ExtraAttributes, report_on
-from redriver.sdk._sqs_message import Received, snapshot
+from redriver.sdk._sqs_message import Received
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -86,20 +87,12 @@ def forward_failures(retry_queue: str, *, client: Any = None, on: ErrorClasses =
 
 
 def _first_message(candidates: Sequence[object], client: object) -> Received | Message:
-    for candidate in candidates:
-        if received := snapshot(candidate):
-            return received
-    # Whoever holds a delivery has imported pika already.
-    if "pika" in sys.modules:
+    received = first_message(candidates)
+    if isinstance(received, Message):
         from redriver.sdk import _rabbitmq
 
-        if delivery := _rabbitmq.snapshot(candidates, client):
-            return delivery
-    raise TypeError(
-        "expected one SQS message: an item of receive_message's Messages, "
-        "an item of a Lambda event's Records, or a Powertools SQSRecord; "
-        "or the properties and the body of one RabbitMQ delivery"
-    )
+        _rabbitmq.check_client(client)
+    return received
 
 
 def _forward(
@@ -110,6 +103,7 @@ def _forward(
     error_type: str | None,
     extras: ExtraAttributes,
 ) -> None:
+    note_forwarded()
     if isinstance(received, Received):
         _sqs_queue.send(received, report_on(received.message, error, error_type, extras), retry_queue, client)
     else:

@@ -27,21 +27,24 @@ _publishers: dict[tuple[int, int], Publisher] = {}
 _lock = threading.Lock()
 
 
-def snapshot(candidates: Sequence[object], client: object) -> Message | None:
+def snapshot(candidates: Sequence[object]) -> Message | None:
     """Copy the properties and the body found among a handler's arguments, or in a tuple there."""
     parts = [part for each in candidates for part in (each if isinstance(each, tuple) else [each])]
     properties = next((each for each in parts if isinstance(each, BasicProperties)), None)
     body = next((each for each in parts if isinstance(each, bytes)), None)
     if properties is None or body is None:
         return None
+    return wire.read_message(properties, body)
+
+
+def check_client(client: object) -> None:
     if not isinstance(client, Parameters):
         raise TypeError("for RabbitMQ, client must be pika's ConnectionParameters or URLParameters")
-    return wire.read_message(properties, body)
 
 
 def send(message: Message, report: Report, retry_queue: str, parameters: Parameters) -> None:
     try:
-        [refusal] = _publisher_for(parameters).publish(retry_queue, [_with_report(message, report)])
+        [refusal] = publisher_for(parameters).publish(retry_queue, [_with_report(message, report)])
     except Exception as error:
         raise ForwardError(f"The message was not forwarded to {retry_queue}: {error}") from error
     if refusal:
@@ -74,7 +77,7 @@ def _with_report(message: Message, report: Report) -> Message:
     return message
 
 
-def _publisher_for(parameters: Parameters) -> Publisher:
+def publisher_for(parameters: Parameters) -> Publisher:
     key = (os.getpid(), id(parameters))
     with _lock:
         publisher = _publishers.pop(key, None) or Publisher(partial(_connect, parameters))

@@ -3,7 +3,7 @@
 import base64
 import logging
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from redriver.core.message import ERROR_MESSAGE, ERROR_TYPE, RETRY_COUNT, Header, Message
@@ -33,13 +33,13 @@ def snapshot(candidate: object) -> Received | None:
         return None
     if "MessageId" in record and "Body" in record:
         headers = {
-            name: _header(value["DataType"], value.get("StringValue"), value.get("BinaryValue"))
+            name: typed_header(value["DataType"], value.get("StringValue"), value.get("BinaryValue"))
             for name, value in (record.get("MessageAttributes") or {}).items()
         }
         return _received(record["MessageId"], record["Body"], headers, record.get("Attributes"))
     if "messageId" in record and "body" in record:
         headers = {
-            name: _header(
+            name: typed_header(
                 value["dataType"], value.get("stringValue"), base64.b64decode(value.get("binaryValue") or "")
             )
             for name, value in (record.get("messageAttributes") or {}).items()
@@ -48,8 +48,14 @@ def snapshot(candidate: object) -> Received | None:
     return None
 
 
-def _header(data_type: str, text: str | None, data: bytes | None) -> Header:
+def typed_header(data_type: str, text: str | None, data: bytes | None) -> Header:
     return Header(data_type, bytes(data or b"") if data_type.startswith("Binary") else text)
+
+
+def plain_header(value: str | int | bytes) -> Header:
+    if isinstance(value, int):
+        return Header("Number", str(int(value)))
+    return Header("Binary" if isinstance(value, bytes) else "String", value)
 
 
 def _received(message_id: str, body: object, headers: dict[str, Header], system: Any) -> Received:
@@ -65,23 +71,30 @@ def size_with(received: Received, report: Report) -> int:
     return len(received.message.body) + _size(_additions(report) | headers)
 
 
-def send_arguments(received: Received, report: Report, *, fifo: bool, max_bytes: int) -> dict[str, Any]:
-    """The arguments of send_message, but for the queue. The trace header is left behind on purpose.
-
-    It carries Lambda's count of loops, and would get the consumer blocked after some sixteen retries.
-    """
+def content_arguments(message: Message) -> dict[str, Any]:
+    """The body, attributes and group, as send_message takes them."""
     arguments: dict[str, Any] = {
-        "MessageBody": received.message.body.decode(),
+        "MessageBody": message.body.decode(),
         "MessageAttributes": {
             name: {
                 "DataType": header.type,
                 "BinaryValue" if isinstance(header.value, bytes) else "StringValue": header.value,
             }
-            for name, header in _fitted_headers(received, report, max_bytes).items()
+            for name, header in message.headers.items()
         },
     }
-    if received.message.group:
-        arguments["MessageGroupId"] = received.message.group
+    if message.group:
+        arguments["MessageGroupId"] = message.group
+    return arguments
+
+
+def send_arguments(received: Received, report: Report, *, fifo: bool, max_bytes: int) -> dict[str, Any]:
+    """The arguments of send_message, but for the queue. The trace header is left behind on purpose.
+
+    It carries Lambda's count of loops, and would get the consumer blocked after some sixteen retries.
+    """
+    headers = _fitted_headers(received, report, max_bytes)
+    arguments = content_arguments(replace(received.message, headers=headers))
     if fifo:
         if not received.has_system_attributes:
             raise ForwardError(
@@ -127,12 +140,7 @@ def _additions(report: Report) -> dict[str, Header]:
         ERROR_MESSAGE: Header("String", report.error_message),
     }
     for name, value in report.extras.items():
-        if isinstance(value, int):
-            additions[name] = Header("Number", str(int(value)))
-        elif isinstance(value, bytes):
-            additions[name] = Header("Binary", value)
-        else:
-            additions[name] = Header("String", escaped(value, keep="\t\n\r"))
+        additions[name] = plain_header(escaped(value, keep="\t\n\r") if isinstance(value, str) else value)
     # SQS refuses an empty value.
     return {name: header for name, header in additions.items() if header.value}
 
