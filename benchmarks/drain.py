@@ -28,9 +28,8 @@ def main() -> None:
     print(f"{'Messages redriven':<40}{'calls each':>12}{'peak MiB':>10}")
     for name, (calls, peak) in cases.items():
         print(f"{name:<40}{calls:>12.3f}{peak:>10.0f}")
-    print(
-        f"Peak memory at 10,000 against 1,000: {cases['10,000 of 1 KiB'][1] / cases['1,000 of 1 KiB'][1]:.2f} times"
-    )
+    growth = cases["10,000 of 1 KiB"][1] / cases["1,000 of 1 KiB"][1]
+    print(f"Peak memory at 10,000 against 1,000: {growth:.2f} times")
 
 
 if __name__ == "__main__":

@@ -139,7 +139,10 @@ def test_a_redrive_not_seen_again_is_reported_as_that(world):
     world.fail("order", ErrorType="Timeout", Sender="shop")
     world.drain()
 
-    shown = world.show(stamp_of(world.take()[0]).id)
+    message_id = stamp_of(world.take()[0]).id
+    assert world.show(message_id)["state"] == "in_flight"
+    world.clock.advance(600)
+    shown = world.show(message_id)
     assert (shown["state"], shown["business_ids"]) == ("not_seen_again", {"Sender": "shop"})
     assert world.books() == {"failures": 1, "not_seen_again": 1}
 

@@ -38,7 +38,7 @@ def test_the_original_stays_in_the_bucket_beside_a_marker(world):
     assert before.items() <= after.items()
     assert marker.endswith(f"{parked}.replayed.json")
     shown = world.show(parked)
-    assert (shown["state"], shown["message"]["body"]) == ("not_seen_again", "order")
+    assert (shown["state"], shown["message"]["body"]) == ("in_flight", "order")
 
 
 def test_a_message_is_not_replayed_twice(world):

@@ -172,9 +172,30 @@ class World:
     def books(self):
         """The ledger's totals that are not zero, over all interfaces."""
         application, totals = self.application, Counter()
-        for row in lookup.status(application.stack, application.configuration(lambda _: None)):
-            totals.update({name: row[name] for name in lookup.STATUS_FIGURES})
-        return {name: count for name, count in totals.items() if count}
+        rows = lookup.status(application.stack, application.configuration(lambda _: None))
+        assert all(row["balanced"] for row in rows)
+        for row in rows:
+            totals.update(lookup.counts(application.stack, row["interface"]))
+        return {name: count for name, count in totals.items() if count and name != "in_flight"}
+
+    def receipt(self, tracking_id, stage, ago=0, **fields):
+        receipt = {
+            "v": 1,
+            "interface": "orders",
+            "id": tracking_id,
+            "stage": stage,
+            "at": self.clock.now() - ago,
+        }
+        self.sqs.send_message(
+            QueueUrl=self.variables["REDRIVER_RECEIPTS_QUEUE"], MessageBody=json.dumps(receipt | fields)
+        )
+
+    def sweep(self):
+        """Returns the sweep's result, and fails on an error."""
+        self.clock.advance(1)
+        result, tally = self.application.sweep(60)
+        assert tally.problems == []
+        return result
 
     def items(self, kind):
         pages = self.aws.client("dynamodb").get_paginator("scan").paginate(TableName=self.table)

@@ -1,6 +1,7 @@
 """The Lambda handlers, and the metrics that they emit."""
 
 import os
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from functools import cache
 from typing import Any, Protocol
@@ -9,12 +10,16 @@ from aws_lambda_powertools import Logger
 from aws_lambda_powertools.metrics import EphemeralMetrics, MetricUnit
 
 from redriver.aws import Clients
+from redriver.brokers.sqs_wire import read_event_record
 from redriver.services.archive import archive
-from redriver.services.tally import Figure
+from redriver.services.receipts import Taken, take_receipts
+from redriver.services.tally import Figure, Tally
 from redriver.stores.stream import expired_records
 from redriver.wiring import Application
 
 NAMESPACE = "Redriver"
+# EMF allows 100.
+VALUES_IN_A_LINE = 99
 
 
 class Context(Protocol):
@@ -50,6 +55,50 @@ def archive_handler(event: Mapping[str, Any], context: Context) -> dict[str, int
     return {"archived": archived}
 
 
+def receipts_handler(event: Mapping[str, Any], context: Context) -> dict[str, list[dict[str, str]]]:
+    application = _application(context)
+    arrivals = [read_event_record(record, application.clock.now()) for record in event["Records"]]
+    with application.start_run() as run:
+        taken = take_receipts(run, arrivals)
+    _emit_receipts(application, taken, run.tally)
+    return {"batchItemFailures": [{"itemIdentifier": each} for each in sorted(taken.failed)]}
+
+
+def sweep_handler(event: object, context: Context) -> dict[str, int]:
+    application = _application(context)
+    result, tally = application.sweep(min(60, context.get_remaining_time_in_millis() / 1000 * 0.7))
+    _emit_receipts(application, result.taken, tally)
+    _emit(application, _not_zero({"SlaBreaches": len(result.breaches)}))
+    for interface, count in Counter(each.interface for each in result.breaches).items():
+        _emit(application, {"SlaBreaches": count}, Interface=interface)
+    return {
+        "receipts": result.taken.receipts,
+        "breaches": len(result.breaches),
+        "errors": tally.totals()["errors"],
+    }
+
+
+def _emit_receipts(application: Application, taken: Taken, tally: Tally) -> None:
+    values = {
+        "Receipts": taken.receipts,
+        "MalformedReceipts": taken.malformed,
+        "ReceiptLagSeconds": taken.lag_seconds,
+        "Errors": tally.totals()["errors"],
+    }
+    _emit(application, _not_zero(values))
+    latencies: dict[tuple[str, str], list[float]] = defaultdict(list)
+    for interface, stage, seconds in taken.latencies:
+        latencies[interface, stage].append(round(seconds, 3))
+    for (interface, stage), times in latencies.items():
+        for start in range(0, len(times), VALUES_IN_A_LINE):
+            some = times[start : start + VALUES_IN_A_LINE]
+            _emit(application, {"StageLatencySeconds": some}, Interface=interface, Stage=stage)
+
+
+def _not_zero(values: Mapping[str, float]) -> dict[str, float]:
+    return {name: value for name, value in values.items() if value > 0}
+
+
 def _application(context: Context) -> Application:
     _logger().append_keys(request_id=context.aws_request_id)
     variables = tuple(sorted((name, value) for name, value in os.environ.items() if name.startswith("AWS_")))
@@ -72,11 +121,15 @@ def _metric_names(figures: Mapping[Figure, int]) -> dict[str, float]:
     return {figure.capitalize(): amount for figure, amount in figures.items()}
 
 
-def _emit(application: Application, values: Mapping[str, float], **dimensions: str) -> None:
+def _emit(application: Application, values: Mapping[str, float | list[float]], **dimensions: str) -> None:
+    if not values:
+        return
     metrics = EphemeralMetrics(namespace=NAMESPACE)
-    metrics.add_dimension("Stack", application.environment.stack_name or "local")
-    for dimension, label in dimensions.items():
+    for dimension, label in {"Stack": application.environment.stack_name or "local", **dimensions}.items():
         metrics.add_dimension(dimension, label)
-    for name, value in values.items():
-        metrics.add_metric(name, MetricUnit.Seconds if name.endswith("Seconds") else MetricUnit.Count, value)
+    for name, given in values.items():
+        for value in given if isinstance(given, list) else [given]:
+            metrics.add_metric(
+                name, MetricUnit.Seconds if name.endswith("Seconds") else MetricUnit.Count, value
+            )
     metrics.flush_metrics()

@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 from redriver.core.digest import Alert
 from redriver.core.errors import FormatError
 from redriver.core.message import Arrival, Outgoing, Queue, Refusal
-from redriver.core.records import Entry, Key, Lane, Record
+from redriver.core.records import Entry, Key, Lane, Record, Track
 
 BATCH_SIZE = 10
 
@@ -26,7 +26,7 @@ class Broker(Protocol):
         """Fails for a queue that does not exist."""
 
     def depth(self, queue: Queue) -> int | None:
-        """How many messages wait on it, roughly. None where the broker will not say."""
+        """How many messages are on it now, roughly. None where the broker will not say."""
 
     def receive(self, queue: Queue, wait_seconds: int) -> list[Arrival]:
         """Up to `BATCH_SIZE` messages, in the queue's order. Each must then be passed to `settle`."""
@@ -63,6 +63,8 @@ class Total(NamedTuple):
     interface: str
     name: str
     cause: str | None = None
+    until: int | None = None
+    """For a total that lapses at this time."""
 
 
 class Ledger(Protocol):
@@ -72,17 +74,33 @@ class Ledger(Protocol):
     def read(self, keys: Collection[Key]) -> dict[Key, Stored]:
         """A consistent read. Missing items are left out."""
 
-    def commit(self, writes: Sequence[Write], totals: Mapping[Total, int]) -> None:
-        """All or nothing, so totals move once. Raises `ConflictError` if a revision is out of date."""
+    def commit(
+        self, writes: Sequence[Write], totals: Mapping[Total, int], notes: Sequence[Record] = ()
+    ) -> None:
+        """All or nothing, so totals move once. Raises `ConflictError` if a revision is out of date.
+
+        `notes` overwrite what is there. They are written no later than the rest, and perhaps without it.
+        """
 
     def partition(self, name: str) -> Iterator[tuple[Key, Stored]]:
         """A consistent read of one partition, in key order."""
 
-    def due(self, lane: Lane, shard: int, limit: int) -> list[tuple[float, Key]]:
-        """The earliest entries and groups. An index: it only suggests candidates."""
+    def due(
+        self,
+        lane: Lane,
+        shard: int,
+        *,
+        until: float | None = None,
+        page: int = 100,
+        latest_first: bool = False,
+    ) -> Iterator[tuple[float, Key]]:
+        """Earliest first, read a page at a time. An index: it only suggests candidates."""
 
     def listed(self, state: str, interface: str | None) -> Iterator[Entry | FormatError]:
         """Entries without payloads, by interface and then oldest first. An index, too."""
+
+    def tracks(self, interface: str, since: float, before: float, *, breached: bool) -> Iterator[Track]:
+        """The SLA records that began in a span of time: those with an open breach, or all others."""
 
     def totals(self, interface: str) -> dict[Total, int]: ...
 

@@ -14,6 +14,7 @@ from redriver.ports import Broker, Bucket, Clock
 from redriver.services.config_store import ConfigStore
 from redriver.services.drain import Limits, drain
 from redriver.services.run import Run, Stack
+from redriver.services.sweep import SweepResult, sweep
 from redriver.services.tally import Tally
 from redriver.stores.dynamodb import DynamoLedger
 from redriver.stores.s3 import S3Bucket
@@ -72,6 +73,11 @@ class Application:
     def drain(self, limits: Limits | None = None, *, deadline_seconds: float | None = None) -> Tally:
         limits = replace(limits or Limits(self.environment.tick_seconds), deadline_seconds=deadline_seconds)
         return drain(self.stack, self._configuration_for_run, limits)
+
+    def sweep(self, seconds: float) -> tuple[SweepResult, Tally]:
+        queue = self.environment.require("REDRIVER_RECEIPTS_QUEUE")
+        with self.start_run() as run:
+            return sweep(run, queue, seconds), run.tally
 
     def start_run(self) -> Run:
         tally, started_at = Tally(), self.clock.now()

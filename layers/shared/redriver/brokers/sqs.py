@@ -36,7 +36,6 @@ class _Endpoint:
     client: "SQSClient"
     url: str
     visibility_seconds: int
-    depth: int
 
 
 class SqsBroker:
@@ -59,17 +58,11 @@ class SqsBroker:
                 url = client.get_queue_url(QueueName=name.name)["QueueUrl"]
             attributes = client.get_queue_attributes(
                 QueueUrl=url,
-                AttributeNames=[
-                    "QueueArn",
-                    "MaximumMessageSize",
-                    "VisibilityTimeout",
-                    "ApproximateNumberOfMessages",
-                ],
+                AttributeNames=["QueueArn", "MaximumMessageSize", "VisibilityTimeout"],
             )["Attributes"]
         visibility = int(attributes.get("VisibilityTimeout", 0))
         visibility = min(max(visibility, MIN_VISIBILITY_SECONDS), MAX_VISIBILITY_SECONDS)
-        depth = int(attributes.get("ApproximateNumberOfMessages", 0))
-        self._endpoints[attributes["QueueArn"]] = _Endpoint(client, url, visibility, depth)
+        self._endpoints[attributes["QueueArn"]] = _Endpoint(client, url, visibility)
         fifo = name.name.endswith(".fifo")
         return Queue(
             address=attributes["QueueArn"],
@@ -79,7 +72,13 @@ class SqsBroker:
         )
 
     def depth(self, queue: Queue) -> int | None:
-        return self._endpoints[queue.address].depth
+        endpoint = self._endpoints[queue.address]
+        with translated(BrokerError, f"read the depth of {queue.address}"):
+            counts = endpoint.client.get_queue_attributes(
+                QueueUrl=endpoint.url,
+                AttributeNames=["ApproximateNumberOfMessages", "ApproximateNumberOfMessagesNotVisible"],
+            )["Attributes"]
+        return sum(map(int, counts.values()))
 
     def receive(self, queue: Queue, wait_seconds: int) -> list[Arrival]:
         endpoint = self._endpoints[queue.address]

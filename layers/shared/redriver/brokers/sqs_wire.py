@@ -1,5 +1,6 @@
 """SQS messages to and from the core's."""
 
+import base64
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -36,6 +37,27 @@ def read_arrival(raw: Mapping[str, Any], queue: Queue, now: float) -> Arrival:
         transport=system,
         handle=raw["ReceiptHandle"],
     )
+
+
+def read_event_record(record: Mapping[str, Any], now: float) -> Arrival:
+    """The same message, as Lambda's event source spells it."""
+
+    def attribute(value: Mapping[str, Any]) -> dict[str, Any]:
+        if value["dataType"].startswith("Binary"):
+            return {"DataType": value["dataType"], "BinaryValue": base64.b64decode(value["binaryValue"])}
+        return {"DataType": value["dataType"], "StringValue": value["stringValue"]}
+
+    raw = {
+        "MessageId": record["messageId"],
+        "ReceiptHandle": record.get("receiptHandle"),
+        "Body": record["body"],
+        "Attributes": record.get("attributes") or {},
+        "MessageAttributes": {
+            name: attribute(each) for name, each in (record.get("messageAttributes") or {}).items()
+        },
+    }
+    address = record.get("eventSourceARN", "")
+    return read_arrival(raw, Queue(address, ordered=address.endswith(".fifo")), now)
 
 
 def size_bytes(body: bytes, headers: Mapping[str, Header]) -> int:

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from redriver.cli import config, local, messages, output
+from redriver.cli import config, local, messages, output, tracking
 from redriver.cli.session import Session, global_options
 from redriver.core.errors import ConfigError, RedriverError
 
@@ -33,8 +33,9 @@ def main() -> None:
     Exit status: 0 done, 1 something failed, 2 bad usage or configuration.
     """
     # Commands print a run's problems themselves.
-    logging.getLogger("redriver").addHandler(logging.NullHandler())
+    for name in ("redriver", "pika"):
+        logging.getLogger(name).addHandler(logging.NullHandler())
 
 
-for _command in (*messages.COMMANDS, config.config, local.local, local.demo):
+for _command in (*messages.COMMANDS, *tracking.COMMANDS, config.config, local.local, local.demo):
     main.add_command(_command)

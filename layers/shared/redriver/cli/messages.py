@@ -13,9 +13,10 @@ from redriver.core.errors import ConfigError, FormatError
 from redriver.core.text import escaped, iso_time
 from redriver.services import lookup
 from redriver.services.drain import Limits
-from redriver.services.replay import replay_all, replay_ids
+from redriver.services.replay import ReplayReport, replay_all, replay_ids
+from redriver.services.run import Run
 
-_interface_option = click.option("--interface", metavar="NAME", help="Only this interface.")
+interface_option = click.option("--interface", metavar="NAME", help="Only this interface.")
 
 
 @click.command()
@@ -38,7 +39,7 @@ def drain(session: Session, seconds: float | None) -> None:
 
 @click.command("list")
 @click.option("--state", type=click.Choice(lookup.STORED_STATES), default="parked", show_default=True)
-@_interface_option
+@interface_option
 @click.option("--limit", type=click.IntRange(1), help="At most this many.")
 @global_options
 @pass_session
@@ -76,7 +77,7 @@ def show(session: Session, message_id: str) -> None:
 @click.command()
 @click.argument("ids", metavar="[ID]...", nargs=-1)
 @click.option("--all", "everything", is_flag=True, help="Every parked message.")
-@_interface_option
+@interface_option
 @click.option("--yes", is_flag=True, help="Do not ask first.")
 @global_options
 @pass_session
@@ -93,13 +94,18 @@ def replay(
         count = sum(1 for _ in lookup.listed(application.stack, "parked", interface))
         click.confirm(f"Replay {count} parked messages?", abort=True, err=True)
     with application.start_run() as run:
-        report = replay_all(run, interface) if everything else replay_ids(run, ids)
+        finish_replay(
+            session, run, replay_all(run, interface) if everything else replay_ids(run, ids), "replayed"
+        )
+
+
+def finish_replay(session: Session, run: Run, report: ReplayReport, verb: str) -> None:
     for problem in (
         *run.tally.problems,
         *(f"{key}: {why}" for key, why in islice(report.failures.items(), 20)),
     ):
         output.note(f"error: {problem}")
-    counts = {"replayed": report.replayed, "queued": report.queued, "failed": len(report.failures)}
+    counts = {verb: report.replayed, "queued": report.queued, "failed": len(report.failures)}
     summary = ", ".join(f"{name} {count}" for name, count in counts.items())
     session.report(counts | {"failures": report.failures}, lambda: output.say(summary))
     sys.exit(1 if report.failures else 0)
@@ -111,8 +117,8 @@ def replay(
 def status(session: Session) -> None:
     """Show what became of every failure, by interface.
 
-    failures + replays = the sum of the other columns. A redrive that has not come back is
-    "not_seen_again": Redriver cannot tell whether the consumer processed it.
+    taken_in = recovered + not_seen_again + in_flight + held + parked + discarded, where a message
+    that came back counts once. Only a receipt can show that a redrive recovered.
     """
     application = session.application()
     rows = lookup.status(application.stack, configuration(application))

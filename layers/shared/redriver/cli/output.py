@@ -45,3 +45,10 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
 
 def labelled(values: dict[str, str]) -> str:
     return ", ".join(f"{name}={value}" for name, value in values.items())
+
+
+def spreadsheet_cell(value: object) -> object:
+    """A leading apostrophe keeps text that starts like a formula from being run."""
+    if isinstance(value, str):
+        return f"'{escaped(value)}" if value.lstrip().startswith(("=", "+", "-", "@")) else escaped(value)
+    return value

@@ -38,6 +38,9 @@ class BrokerSettings(Section):
         ]
         | None
     ) = Field(None, description="What becomes of messages that match no interface.")
+    receipts_queue: str | None = Field(
+        None, min_length=1, max_length=255, description="Read receipts from here too."
+    )
 
     @property
     def forward_to(self) -> str | None:

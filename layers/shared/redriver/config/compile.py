@@ -1,7 +1,14 @@
 """From the validated file to the core's policy objects."""
 
 from redriver.config.brokers import SHARED_DLQ
-from redriver.config.schema import BackoffSettings, ConfigFile, PolicySettings, RuleSettings, Tests
+from redriver.config.schema import (
+    BackoffSettings,
+    ConfigFile,
+    PolicySettings,
+    RuleSettings,
+    SlaSettings,
+    Tests,
+)
 from redriver.core.conditions import COMPARISONS, Condition
 from redriver.core.policy import (
     SQS,
@@ -13,7 +20,9 @@ from redriver.core.policy import (
     MqBroker,
     Policy,
     Rule,
+    Sla,
 )
+from redriver.core.receipts import STAGES
 from redriver.core.selectors import parse_selector
 
 
@@ -34,7 +43,15 @@ def compile_config(file: ConfigFile) -> Configuration:
             ),
         )
     brokers = {
-        name: MqBroker(name, each.engine, tuple(each.urls), each.secret, each.ca_pem, each.forward_to)
+        name: MqBroker(
+            name,
+            each.engine,
+            tuple(each.urls),
+            each.secret,
+            each.ca_pem,
+            each.forward_to,
+            each.receipts_queue,
+        )
         for name, each in file.brokers.items()
     }
     return Configuration(interfaces, _policy(file.defaults), brokers)
@@ -50,10 +67,16 @@ def _policy(settings: PolicySettings) -> Policy:
         max_age_seconds=UNLIMITED if settings.max_age is None else settings.max_age,
         identity=parse_selector(settings.identity) if settings.identity else None,
         business_ids={label: parse_selector(text) for label, text in settings.business_ids.items()},
+        sla=_sla(settings.sla),
         alerting=Alerting(
             settings.alert_interval, alert.subject, tuple(alert.recipients), alert.include_error
         ),
     )
+
+
+def _sla(sla: SlaSettings) -> Sla:
+    limits = {stage: seconds for stage, seconds in sla if stage in STAGES and seconds is not None}
+    return Sla(limits, sla.give_up_after or UNLIMITED)
 
 
 def _rule(rule: RuleSettings) -> Rule:

@@ -13,6 +13,8 @@ OUTPUT_VARIABLES = {
     "TopicArn": "REDRIVER_TOPIC_ARN",
     "DefaultRetryQueueUrl": "REDRIVER_DEFAULT_RETRY_QUEUE",
     "DefaultSourceQueueUrl": "REDRIVER_DEFAULT_SOURCE_QUEUE",
+    "ReceiptsQueueUrl": "REDRIVER_RECEIPTS_QUEUE",
+    "SlaRetentionDays": "REDRIVER_SLA_RETENTION_DAYS",
     "GrantedQueueArns": "REDRIVER_GRANTED_QUEUES",
     "ScheduleMinutes": "REDRIVER_SCHEDULE_MINUTES",
     "CounterRetentionDays": "REDRIVER_COUNTER_RETENTION_DAYS",
@@ -41,7 +43,11 @@ class Environment:
     def retention(self) -> Retention:
         for_ever = self.variables.get("REDRIVER_DISCARD_RETENTION_DAYS") == "forever"
         discard_days = math.inf if for_ever else self._number("REDRIVER_DISCARD_RETENTION_DAYS", 30)
-        return Retention(self._number("REDRIVER_COUNTER_RETENTION_DAYS", 30) * 86400, discard_days * 86400)
+        return Retention(
+            counter_seconds=self._number("REDRIVER_COUNTER_RETENTION_DAYS", 30) * 86400,
+            discard_seconds=discard_days * 86400,
+            sla_seconds=self._number("REDRIVER_SLA_RETENTION_DAYS", 1) * 86400,
+        )
 
     @property
     def granted_queues(self) -> list[str] | None:

@@ -97,6 +97,19 @@ class AlertSettings(Section):
     include_error: bool = Field(False, description="Put error text in digests. It may quote the message.")
 
 
+class SlaSettings(Section):
+    """The time allowed for each stage, counted from a message's earliest receipt."""
+
+    sent: Duration | None = None
+    arrived: Duration | None = None
+    delivered: Duration | None = None
+    processed: Duration | None = None
+    replied: Duration | None = None
+    reply_arrived: Duration | None = None
+    reply_received: Duration | None = None
+    give_up_after: MaxAge | None = Field(None, description="Close a breach that stays open this long.")
+
+
 def _as_labelled(value: Any) -> Any:
     return {each: each for each in map(str, value)} if isinstance(value, list) else value
 
@@ -120,6 +133,7 @@ class PolicySettings(Section):
     alert_interval: Duration = Field(
         Alerting().interval_seconds, description="The least time between digests."
     )
+    sla: SlaSettings = Field(default_factory=lambda: SlaSettings.model_validate({}))
     breaker: bool = Field(False, description="There is no outage breaker, so only false is accepted.")
 
     @field_validator("rules")
@@ -189,6 +203,8 @@ class ConfigFile(Section):
                     f"holds other teams' messages too; say what becomes of them in brokers.{each.broker}: "
                     "`unmatched: park` or `unmatched: {forward: QUEUE}`",
                 )
+            if broker and broker.receipts_queue in (each.retry_queue, each.source_queue):
+                raise problem_at(("brokers", each.broker, "receipts_queue"), f"is a queue of {name}")
             if broker and broker.forward_to == each.retry_queue:
                 raise problem_at(("brokers", each.broker, "unmatched"), f"is the retry queue of {name}")
         return self

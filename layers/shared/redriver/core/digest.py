@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from redriver.core.policy import Alerting
-from redriver.core.records import NoticeLine
+from redriver.core.records import Channel, NoticeLine
 from redriver.core.text import iso_time, one_line
 
 MAX_LINES = 50
@@ -19,23 +19,38 @@ class Alert:
     recipients: tuple[str, ...]
 
 
-def parked_digest(
-    interface: str, lines: Sequence[NoticeLine], count: int, alerting: Alerting, command: str
+def digest_of(
+    channel: Channel,
+    interface: str,
+    lines: Sequence[NoticeLine],
+    count: int,
+    alerting: Alerting,
+    command: str,
 ) -> Alert:
-    subject = alerting.subject.replace("{interface}", interface).replace("{count}", str(count))
-    text = [f"{count} {'message was' if count == 1 else 'messages were'} parked on {interface}.", ""]
+    messages = "1 message" if count == 1 else f"{count} messages"
+    if channel == "parked":
+        subject = alerting.subject.replace("{interface}", interface).replace("{count}", str(count))
+        opening = f"{messages} {'was' if count == 1 else 'were'} parked on {interface}."
+        advice = [
+            f"List them:  {command} list --state parked --interface '{interface}'",
+            f"Read one:   {command} show ID",
+            f"Send again: {command} replay ID",
+        ]
+    else:
+        subject = f"Redriver: {count} overdue on {interface}"
+        opening = f"{messages} on {interface} missed a deadline. Times are UTC."
+        advice = [
+            f"Follow one: {command} trace ID",
+            f"Still open: {command} sla breaches --interface '{interface}'",
+        ]
+    text = [opening, ""]
     for line in lines:
         ids = ", ".join(f"{name}={value}" for name, value in line.business_ids.items())
-        text.append(f"{line.id}  {iso_time(line.at)}  {ids}".rstrip())
-        text.append(f"    {line.error_type or 'no error type'}: {line.reason}")
+        text += [f"{line.id}  {iso_time(line.at)}  {ids}".rstrip(), f"    {line.reason}"]
         if alerting.include_error and line.error_text:
             text.append(f"    {line.error_text}")
     if count > len(lines):
         text.append(f"... and {count - len(lines)} more.")
-    text += [
-        "",
-        f"List them:  {command} list --state parked --interface '{interface}'",
-        f"Read one:   {command} show ID",
-        f"Send again: {command} replay ID",
-    ]
-    return Alert(interface, one_line(subject, MAX_SUBJECT_LENGTH), "\n".join(text), alerting.recipients)
+    return Alert(
+        interface, one_line(subject, MAX_SUBJECT_LENGTH), "\n".join([*text, "", *advice]), alerting.recipients
+    )

@@ -50,6 +50,18 @@ class Alerting:
 
 
 @dataclass(frozen=True, slots=True)
+class Sla:
+    limits: Mapping[str, float] = field(default_factory=dict)
+    """Seconds from a message's earliest stage, by stage."""
+    give_up_seconds: float = UNLIMITED
+
+    @property
+    def in_flight_seconds(self) -> float:
+        """How long a redrive counts as in flight, before it is one that was not seen again."""
+        return self.limits.get("processed", 300)
+
+
+@dataclass(frozen=True, slots=True)
 class Policy:
     rules: tuple[Rule, ...] = ()
     otherwise: Literal["retry", "park"] = "retry"
@@ -59,6 +71,7 @@ class Policy:
     identity: Selector | None = None
     business_ids: Mapping[str, Selector] = field(default_factory=dict)
     alerting: Alerting = field(default_factory=Alerting)
+    sla: Sla = field(default_factory=Sla)
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,6 +95,7 @@ class MqBroker:
     secret: str
     ca_pem: str | None = None
     forward_unmatched_to: str | None = None
+    receipts_queue: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,3 +114,4 @@ class Configuration:
 class Retention:
     counter_seconds: float = 30 * 86400
     discard_seconds: float = 30 * 86400
+    sla_seconds: float = 86400

@@ -104,6 +104,6 @@ def _time(text: str) -> float:
         seconds = moment.timestamp() if moment and moment.tzinfo else 0
     if not _EARLIEST <= seconds <= _LATEST:
         raise MalformedReceiptError(
-            f"at is '{one_line(text, 40)}'; expected a time with Z or an offset, or epoch seconds or milliseconds"
+            f"at is '{one_line(text, 40)}'; expected a time with Z or an offset, or an epoch time"
         )
     return seconds

@@ -5,13 +5,17 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias
 
 from redriver.core.stamp import Stamp
-from redriver.core.text import masked
+from redriver.core.text import digest, masked
 
 INDEX_SHARDS = 4
 NORMAL = "normal"
 REGISTRY = "registry"
 
-Outcome: TypeAlias = Literal["held", "not_seen_again", "returned", "parked", "discarded", "replayed"]
+Outcome: TypeAlias = Literal[
+    "held", "not_seen_again", "returned", "recovered", "parked", "discarded", "replayed"
+]
+TrackOutcome: TypeAlias = Literal["untimed", "open", "breached", "met", "late", "abandoned"]
+Channel: TypeAlias = Literal["parked", "breach"]
 EntryState: TypeAlias = Literal["redriving", "held", "released", "parked", "discarded", "replayed"]
 
 
@@ -40,6 +44,9 @@ class Step:
     error_type: str | None = None
     error_text: str | None = None
     due_at: float | None = None
+    visible_at: float | None = None
+    """When its redrive could first be read from the source queue."""
+    in_flight_until: int | None = None
     twin_of: str | None = None
     run: str | None = None
 
@@ -58,6 +65,8 @@ class Story:
     redrives: int = 0
     credit: int = 0
     business_ids: dict[str, str] = field(default_factory=dict)
+    tracking_id: str | None = None
+    match_key: str = ""
     history: tuple[Step, ...] = ()
     expires_at: float | None = None
 
@@ -68,6 +77,10 @@ class Story:
     @property
     def key(self) -> Key:
         return self.key_for(self.id)
+
+    @property
+    def expected_key(self) -> Key:
+        return Expected.key_for(self.match_key or self.id)
 
     def step(self, entry: str) -> Step | None:
         return next((step for step in self.history if step.entry == entry), None)
@@ -89,6 +102,7 @@ class Entry:
     body_hash: str
     match_key: str
     business_ids: dict[str, str] = field(default_factory=dict)
+    tracking_id: str | None = None
     priority: str = NORMAL
     group: str | None = None
     lease_until: float | None = None
@@ -222,11 +236,12 @@ class AlertTimer:
     kind: ClassVar[str] = "alert_timer"
 
     interface: str
+    channel: Channel
     quiet_until: float = 0
 
     @property
     def key(self) -> Key:
-        return Key(REGISTRY, f"alert#{self.interface}")
+        return Key(REGISTRY, f"alert#{self.interface}#{self.channel}")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -234,28 +249,119 @@ class NoticeLine:
     id: str
     at: float
     reason: str
-    error_type: str | None = None
     error_text: str | None = None
     business_ids: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Notice:
-    """Parked messages that no digest has told of yet. Written in the transaction that parks them."""
+    """What no digest has told of yet. Written in the transaction that makes it so."""
 
     kind: ClassVar[str] = "notice"
 
     interface: str
+    channel: Channel
     lines: tuple[NoticeLine, ...]
 
     @staticmethod
-    def partition(interface: str, shard: int) -> str:
-        return f"notice#{interface}#{shard}"
+    def partition(interface: str, channel: Channel, shard: int) -> str:
+        return f"notice#{interface}#{channel}#{shard}"
 
     @property
     def key(self) -> Key:
         first = self.lines[0]
-        return Key(self.partition(self.interface, shard_of(first.id)), f"{first.at:015.3f}#{first.id}")
+        return Key(
+            self.partition(self.interface, self.channel, shard_of(first.id)), f"{first.at:015.3f}#{first.id}"
+        )
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Track:
+    """An SLA record: the earliest time at which each stage of one message was reported."""
+
+    kind: ClassVar[str] = "sla"
+
+    interface: str
+    id: str
+    at: float
+    stages: dict[str, float] = field(default_factory=dict)
+    limits: dict[str, float] = field(default_factory=dict)
+    outcome: TrackOutcome = "untimed"
+    business_ids: tuple[str, ...] = ()
+    reply_ids: tuple[str, ...] = ()
+    request_id: str | None = None
+    """Set once this is known to be a reply. Its stages then count for that request."""
+    reported: dict[str, float] = field(default_factory=dict)
+    abandoned_at: float | None = None
+    due_at: float | None = None
+    expires_at: float | None = None
+
+    @staticmethod
+    def key_for(interface: str, tracking_id: str) -> Key:
+        return Key(digest(interface, "tracked", tracking_id), "sla")
+
+    @property
+    def key(self) -> Key:
+        return self.key_for(self.interface, self.id)
+
+
+@dataclass(frozen=True, slots=True)
+class Link:
+    """From a tracked message to the story of its failures."""
+
+    kind: ClassVar[str] = "link"
+
+    interface: str
+    tracking_id: str
+    message_id: str
+    expires_at: float | None = None
+
+    @staticmethod
+    def key_for(interface: str, tracking_id: str) -> Key:
+        return Track.key_for(interface, tracking_id)._replace(item="link")
+
+    @property
+    def key(self) -> Key:
+        return self.key_for(self.interface, self.tracking_id)
+
+
+@dataclass(frozen=True, slots=True)
+class Reference:
+    """From a business id to a story or an SLA record. Sharded, since a sender's name is on every message."""
+
+    kind: ClassVar[str] = "reference"
+
+    value_hash: str
+    target_partition: str
+    target_item: str
+    expires_at: float | None = None
+
+    @staticmethod
+    def partition(value_hash: str, shard: int) -> str:
+        return f"reference#{value_hash}#{shard}"
+
+    @property
+    def key(self) -> Key:
+        return Key(self.partition(self.value_hash, shard_of(self.target_partition)), self.target_partition)
+
+
+@dataclass(frozen=True, slots=True)
+class Progress:
+    """A sign that receipts are being taken in, and of how old they are."""
+
+    kind: ClassVar[str] = "progress"
+
+    shard: int
+    at: float
+    oldest_enqueued_at: float
+
+    @staticmethod
+    def key_for(shard: int) -> Key:
+        return Key(f"progress#{shard}", "progress")
+
+    @property
+    def key(self) -> Key:
+        return self.key_for(self.shard)
 
 
 @dataclass(frozen=True, slots=True)
@@ -269,4 +375,9 @@ class Expired:
     fields: dict[str, Any]
 
 
-Record: TypeAlias = Story | Entry | Expected | Group | Slot | Lane | AlertTimer | Notice
+Record: TypeAlias = (
+    Story | Entry | Expected | Group | Slot | Lane | AlertTimer | Notice | Track | Link | Reference | Progress
+)
+
+DEADLINES = Lane("(sla)")
+"""The part of the due index that holds SLA deadlines."""

@@ -3,6 +3,7 @@
 import io
 import json
 import os
+from collections import Counter
 from collections.abc import Callable
 from contextlib import redirect_stdout
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from redriver.config.file import parse_config
 from redriver.core.records import Entry
 from redriver.handlers import drain_handler
 from redriver.local.aws import EmbeddedAws
-from redriver.local.demo_shop import CONFIG, ORDERS, Shop
+from redriver.local.demo_shop import CONFIG, INTERFACES, ORDERS, Shop
 from redriver.local.provision import provision
 from redriver.services import lookup, objects
 from redriver.services.config_store import ConfigStore
@@ -85,8 +86,7 @@ def read_back(shop: Shop, application: Application, alert: str) -> DemoResult:
             outcome, detail = entry.state, entry.step.reason
         fates.append(Fate(order, trouble, shop.deliveries[order], outcome, detail))
 
-    rows = lookup.status(stack, application.configuration(lambda _: None))
-    books = {name: sum(row[name] for row in rows) for name in lookup.STATUS_FIGURES}
+    books = sum((lookup.counts(stack, interface) for interface in INTERFACES), Counter[str]())
     sums = f"{len(shop.processed)} processed + {books['parked']} parked + {books['discarded']} discarded"
     invoices = [order for order in shop.processed if order.startswith("F-")]
     checks = {

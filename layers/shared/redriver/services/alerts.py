@@ -1,4 +1,4 @@
-"""Digests of parked messages: the first at once, then at most one for each interval."""
+"""Digests: the first at once, then at most one for each interval."""
 
 import heapq
 from collections.abc import Callable
@@ -6,9 +6,9 @@ from contextlib import suppress
 from dataclasses import replace
 from itertools import chain, islice
 
-from redriver.core.digest import MAX_LINES, parked_digest
+from redriver.core.digest import MAX_LINES, digest_of
 from redriver.core.errors import ConflictError, EnvironmentFaultError, FormatError
-from redriver.core.records import INDEX_SHARDS, REGISTRY, AlertTimer, Notice, NoticeLine
+from redriver.core.records import INDEX_SHARDS, REGISTRY, AlertTimer, Channel, Notice, NoticeLine
 from redriver.ports import Write
 from redriver.services.changes import Changes
 from redriver.services.run import Run
@@ -40,17 +40,17 @@ class AlertJob(Job):
         return self._send
 
     def _send(self) -> Callable[[], None]:
-        send_digests(self._run)
+        send_digests(self._run, "parked")
         return lambda: None
 
     def failed(self, error: Exception) -> None:
         self._run.tally.error(None, error)
 
 
-def send_digests(run: Run) -> None:
+def send_digests(run: Run, channel: Channel) -> None:
     now = run.clock.now()
     for _, (timer, _) in list(run.stack.ledger.partition(REGISTRY)):
-        if isinstance(timer, AlertTimer) and timer.quiet_until <= now:
+        if isinstance(timer, AlertTimer) and timer.channel == channel and timer.quiet_until <= now:
             try:
                 _send_digest(run, timer)
             except EnvironmentFaultError as error:
@@ -59,14 +59,14 @@ def send_digests(run: Run) -> None:
 
 def _send_digest(run: Run, timer: AlertTimer) -> None:
     """Notices are deleted last: a fault can repeat a digest, and cannot lose one."""
-    lines, count, deletes = _read_notices(run, timer.interface)
+    lines, count, deletes = _read_notices(run, timer.interface, timer.channel)
     leased = replace(timer, quiet_until=run.clock.now() + PUBLISH_LEASE_SECONDS)
     if not count or not _swap_timer(run, timer, leased):
         return
     alerting = run.config.policy(timer.interface).alerting
     command = f"redriver --stack {run.stack.name}" if run.stack.name else "redriver"
     try:
-        run.stack.notifier.publish(parked_digest(timer.interface, lines, count, alerting, command))
+        run.stack.notifier.publish(digest_of(timer.channel, timer.interface, lines, count, alerting, command))
     except EnvironmentFaultError:
         _swap_timer(run, leased, timer)
         raise
@@ -76,8 +76,11 @@ def _send_digest(run: Run, timer: AlertTimer) -> None:
     _swap_timer(run, leased, replace(timer, quiet_until=run.clock.now() + alerting.interval_seconds))
 
 
-def _read_notices(run: Run, interface: str) -> tuple[list[NoticeLine], int, list[Write]]:
-    shards = (run.stack.ledger.partition(Notice.partition(interface, shard)) for shard in range(INDEX_SHARDS))
+def _read_notices(run: Run, interface: str, channel: Channel) -> tuple[list[NoticeLine], int, list[Write]]:
+    shards = (
+        run.stack.ledger.partition(Notice.partition(interface, channel, shard))
+        for shard in range(INDEX_SHARDS)
+    )
     lines: list[NoticeLine] = []
     count, deletes = 0, []
     for key, (notice, revision) in islice(chain.from_iterable(shards), MAX_NOTICES):

@@ -9,25 +9,30 @@ from redriver.core.history import is_waiting, with_step
 from redriver.core.message import Arrival
 from redriver.core.records import (
     AlertTimer,
+    Channel,
     Entry,
     EntryState,
     Expected,
     Key,
     Lane,
+    Link,
     Notice,
     NoticeLine,
     OpenRedrive,
     Outcome,
+    Reference,
     Step,
     Story,
 )
-from redriver.core.text import one_line
+from redriver.core.text import digest, one_line
 from redriver.ports import Total
 from redriver.services import groups, objects
 from redriver.services.changes import Changes
 from redriver.services.run import Run
 
 MAX_CAUSE_LENGTH = 160
+# Redrives in flight are counted in slices of time, each of which lapses as a whole.
+FLIGHT_SLICE_SECONDS = 120
 MAX_REASON_LENGTH = 400
 
 
@@ -56,7 +61,7 @@ class Books:
         self.now = run.clock.now()
         self._run = run
         self._retention = run.stack.retention
-        self._notices: dict[str, Key] = {}
+        self._notices: dict[tuple[str, Channel], Key] = {}
 
     def story(self, entry: Entry) -> Story:
         """An entry holds enough to start its story again, should that have expired."""
@@ -72,20 +77,44 @@ class Books:
     def write(self, entry: Entry, *, was: Outcome | None, keep_entry: bool = True) -> None:
         """Records the entry's outcome. `was` is its outcome so far, and None for a new entry."""
         story = self.story(entry)
-        known = story.step(entry.id)
-        was = known.outcome if known else was
-        outcome = entry.step.outcome
-        # A redrive can come back before the worker that sent it has finished its paperwork.
-        if not (was == "returned" and outcome in ("held", "not_seen_again")):
-            self._put_story(replace(story, business_ids=story.business_ids | entry.business_ids), entry.step)
+        known = story.step(entry.id) or (replace(entry.step, outcome=was) if was else None)
+        was, outcome = known.outcome if known else None, entry.step.outcome
+        # A redrive can come back, or recover, before the worker that sent it has finished its paperwork.
+        if not (was in ("returned", "recovered") and outcome in ("held", "not_seen_again")):
+            step = known if known and was == outcome else self._timed(entry)
+            story = replace(
+                story,
+                business_ids=story.business_ids | entry.business_ids,
+                tracking_id=entry.tracking_id or story.tracking_id,
+                match_key=entry.match_key,
+            )
+            story = self._put_story(story, step)
             if was != outcome:
-                self._count(entry, was)
+                self._count(entry.interface, known, step, entry.cause)
                 self._expect(entry, was)
+                self._point_to(story)
         if keep_entry:
             self.changes.put(replace(entry, expires_at=self._entry_expiry(entry)))
             groups.follow_head(self.changes, entry)
         if outcome == "parked" and was != "parked":
-            self._give_notice(entry)
+            step = entry.step
+            line = NoticeLine(
+                id=entry.id,
+                at=entry.at,
+                reason=f"{step.error_type or 'no error type'}: {step.reason}",
+                error_text=step.error_text,
+                business_ids=entry.business_ids,
+            )
+            self.notify(entry.interface, "parked", line)
+
+    def keep(self, entry: Entry, arrival: Arrival, *, was: Outcome | None) -> Entry:
+        """Parks or discards. The object comes first, so that nothing is listed that cannot be replayed."""
+        entry = replace(entry, object_key=objects.parked_key(entry))
+        self.write(entry, was=was)
+        self.changes.objects[objects.parked_key(entry)] = objects.parked_object(
+            entry, self.story(entry).history, arrival
+        )
+        return entry
 
     def hold(self, entry: Entry, arrival: Arrival, *, was: Outcome | None) -> float:
         """Starts the entry's wait in the ledger. Returns the earliest time at which it can go."""
@@ -94,17 +123,30 @@ class Books:
         if len(payload) <= objects.MAX_INLINE_BYTES:
             entry = replace(entry, payload=payload)
         else:
-            self._run.stack.bucket.create(objects.held_key(entry), payload)
+            self.changes.objects[objects.held_key(entry)] = payload
         self.write(entry, was=was)
         return groups.join(self.changes, entry.group, entry) if entry.group else entry.due_at
 
     def came_back(self, story: Story, generation: int, attempt: int) -> Story:
         for step in story.history:
             if (step.generation, step.attempt, step.outcome) == (generation, attempt, "not_seen_again"):
-                self.changes.count(Total(story.interface, "not_seen_again"), -1)
-                self.changes.count(Total(story.interface, "returned"), 1)
-                return self._put_story(story, replace(step, outcome="returned"))
+                return self._end(story, step, "returned")
         return story
+
+    def recovered(self, story: Story, step: Step) -> None:
+        self._end(story, step, "recovered")
+        record = self.expected(story.match_key or story.id)
+        self.use_up(record.match_key, expected.find(record, story.id, step.generation, step.attempt))
+
+    def notify(self, interface: str, channel: Channel, line: NoticeLine) -> None:
+        self._run.register(AlertTimer(interface, channel))
+        key = self._notices.get((interface, channel))
+        earlier = self.changes.get(Notice, key) if key else None
+        notice = Notice(
+            interface=interface, channel=channel, lines=(*(earlier.lines if earlier else ()), line)
+        )
+        self._notices[interface, channel] = notice.key
+        self.changes.put(notice)
 
     def expected(self, match_key: str) -> Expected:
         return self.changes.get(Expected, Expected.key_for(match_key)) or Expected(match_key=match_key)
@@ -112,6 +154,25 @@ class Books:
     def use_up(self, match_key: str, redrive: OpenRedrive | None) -> None:
         if redrive:
             self._put_expected(expected.used_up(self.expected(match_key), redrive))
+
+    def _end(self, story: Story, step: Step, outcome: Outcome) -> Story:
+        ended = replace(step, outcome=outcome)
+        self._count(story.interface, step, ended, "")
+        return self._put_story(story, ended)
+
+    def _timed(self, entry: Entry) -> Step:
+        if entry.step.outcome != "not_seen_again":
+            return entry.step
+        visible_at = max(self.now, entry.step.due_at or 0)
+        until = visible_at + self._run.config.policy(entry.interface).sla.in_flight_seconds
+        slices = math.ceil(until / FLIGHT_SLICE_SECONDS)
+        return replace(entry.step, visible_at=visible_at, in_flight_until=slices * FLIGHT_SLICE_SECONDS)
+
+    def _point_to(self, story: Story) -> None:
+        if story.tracking_id:
+            self.changes.note(Link(story.interface, story.tracking_id, story.id, story.expires_at))
+        for value in story.business_ids.values():
+            self.changes.note(Reference(digest(value), *story.key, story.expires_at))
 
     def _put_story(self, story: Story, step: Step) -> Story:
         story = with_step(story, step)
@@ -152,13 +213,15 @@ class Books:
                 entry.match_key, expected.find(record, entry.message_id, step.generation, step.attempt)
             )
 
-    def _count(self, entry: Entry, was: Outcome | None) -> None:
-        cause = one_line(entry.cause, MAX_CAUSE_LENGTH)
-        for outcome, amount in ((was, -1), (entry.step.outcome, 1)):
-            if outcome:
-                self.changes.count(Total(entry.interface, outcome), amount)
-            if outcome == "parked":
-                self.changes.count(Total(entry.interface, outcome, cause), amount)
+    def _count(self, interface: str, before: Step | None, after: Step, cause: str) -> None:
+        for step, amount in ((before, -1), (after, 1)):
+            if step is None:
+                continue
+            self.changes.count(Total(interface, step.outcome), amount)
+            if step.outcome == "parked":
+                self.changes.count(Total(interface, "parked", one_line(cause, MAX_CAUSE_LENGTH)), amount)
+            if step.outcome == "not_seen_again" and (step.in_flight_until or 0) > self.now:
+                self.changes.count(Total(interface, "in_flight", until=step.in_flight_until), amount)
 
     def _entry_expiry(self, entry: Entry) -> float | None:
         if entry.state in ("held", "parked"):
@@ -167,20 +230,3 @@ class Books:
             self._retention.discard_seconds if entry.state == "discarded" else self._retention.counter_seconds
         )
         return None if math.isinf(kept) else self.now + kept
-
-    def _give_notice(self, entry: Entry) -> None:
-        self._run.register(AlertTimer(entry.interface))
-        step = entry.step
-        line = NoticeLine(
-            id=entry.id,
-            at=entry.at,
-            reason=step.reason,
-            error_type=step.error_type,
-            error_text=step.error_text,
-            business_ids=entry.business_ids,
-        )
-        key = self._notices.get(entry.interface)
-        earlier = self.changes.get(Notice, key) if key else None
-        notice = Notice(interface=entry.interface, lines=(*(earlier.lines if earlier else ()), line))
-        self._notices[entry.interface] = notice.key
-        self.changes.put(notice)

@@ -23,6 +23,9 @@ class Changes:
         self._read: dict[Key, Stored | None] = {}
         self._written: dict[Key, Record | None] = {}
         self._totals: Counter[Total] = Counter()
+        self._notes: dict[Key, Record] = {}
+        self.objects: dict[str, bytes] = {}
+        """What must be in the bucket before the ledger may say so."""
 
     def load(self, keys: Iterable[Key]) -> None:
         """Fetches in one call what `get` would fetch one by one."""
@@ -52,17 +55,21 @@ class Changes:
     def delete(self, key: Key) -> None:
         self._written[key] = None
 
+    def note(self, record: Record) -> None:
+        """Writes a pointer, with no condition: it does no harm if the commit then fails."""
+        self._notes[record.key] = record
+
     def count(self, total: Total, amount: int) -> None:
         self._totals[total] += amount
 
     @contextmanager
     def all_or_nothing(self) -> Iterator[None]:
         """Takes back one message's changes if it raises, so that the rest of its batch can commit."""
-        written, totals = dict(self._written), self._totals.copy()
+        before = dict(self._written), self._totals.copy(), dict(self._notes), dict(self.objects)
         try:
             yield
         except Exception:
-            self._written, self._totals = written, totals
+            self._written, self._totals, self._notes, self.objects = before
             raise
 
     def commit(self) -> None:
@@ -72,7 +79,8 @@ class Changes:
             if record != (stored.record if stored else None):
                 writes.append(Write(key, record, stored.revision if stored else None))
         if writes:
-            self._ledger.commit(writes, {total: amount for total, amount in self._totals.items() if amount})
+            totals = {total: amount for total, amount in self._totals.items() if amount}
+            self._ledger.commit(writes, totals, list(self._notes.values()))
 
     def _current(self, key: Key) -> Record | FormatError | None:
         self.load([key])

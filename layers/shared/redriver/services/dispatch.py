@@ -143,7 +143,7 @@ def _store_objects(run: Run, claim: _Claim) -> None:
         if claim.park and claim.arrival:
             entry = parked(claim.entry, claim.park, now)
             history = [entry.step if step.entry == entry.id else step for step in claim.history]
-            objects.store_parked(bucket, entry, history, claim.arrival)
+            bucket.create(objects.parked_key(entry), objects.parked_object(entry, history, claim.arrival))
         if claim.park or claim.sent:
             objects.mark_replayed(bucket, claim.entry, now)
     except StoreError as error:

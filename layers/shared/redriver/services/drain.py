@@ -48,7 +48,7 @@ def drain(stack: Stack, load_config: Callable[[Tally], Configuration], limits: L
     try:
         with Run(stack, load_config(tally), tally, started_at) as run:
             _Drain(run, limits).run()
-            send_digests(run)
+            send_digests(run, "parked")
     except EnvironmentFaultError as error:
         tally.error(None, error)
     return tally

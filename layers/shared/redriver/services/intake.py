@@ -11,7 +11,6 @@ from redriver.core.message import Arrival, Outgoing, Queue, Refusal
 from redriver.core.policy import UNMATCHED, Interface
 from redriver.core.records import Entry
 from redriver.core.routing import route
-from redriver.services import objects
 from redriver.services.books import Books, moved, parked, records_of
 from redriver.services.changes import Changes
 from redriver.services.identity import Incoming
@@ -91,20 +90,13 @@ def _rehome(
 
     to_send = [each for each in recorded if each.entry.state == "redriving"]
     others = [each for each in recorded if each.entry.state != "redriving"]
-    _note_held(run, others, safe, result)
+    _note_stored(run, others, safe, result)
     refusals = _send(run, to_send)
     safe.update(each.arrival.broker_id for each in to_send if each.entry.id not in refusals)
     if refusals:
         diverted = _divert(run, [each for each in to_send if each.entry.id in refusals], refusals)
-        _note_held(run, diverted, safe, result)
+        _note_stored(run, diverted, safe, result)
         others += diverted
-
-    def store(each: Recorded) -> None:
-        objects.store_parked(run.stack.bucket, each.entry, each.history, each.arrival)
-        run.tally.add(each.entry.interface, "parked" if each.entry.state == "parked" else "discarded")
-        safe.add(each.arrival.broker_id)
-
-    run.each(store, [each for each in others if each.entry.state in ("parked", "discarded")])
     log.info(
         "batch recorded", extra={"messages": {each.entry.id: each.entry.state for each in to_send + others}}
     )
@@ -136,11 +128,12 @@ def _failures_in_this_run(run: Run, recorded: Recorded) -> int:
     return sum(step.run == run.id for step in recorded.history)
 
 
-def _note_held(run: Run, recorded: Sequence[Recorded], safe: set[str], result: BatchResult) -> None:
+def _note_stored(run: Run, recorded: Sequence[Recorded], safe: set[str], result: BatchResult) -> None:
     for each in recorded:
         entry = each.entry
-        if entry.state in ("held", "released", "replayed"):
-            safe.add(each.arrival.broker_id)
+        safe.add(each.arrival.broker_id)
+        if entry.state == "parked" or entry.state == "discarded":
+            run.tally.add(entry.interface, entry.state)
         if entry.state == "held":
             result.held.append(entry)
         if each.earliest_send_at is None:
@@ -172,8 +165,7 @@ def _divert(run: Run, refused: Sequence[Recorded], refusals: dict[str, Refusal])
         refusal, was = refusals[entry.id], entry.step.outcome
         if refusal.permanent:
             entry = parked(entry, unsendable(refusal), books.now)
-            books.write(entry, was=was)
-            return Recorded(recorded.arrival, entry, books.story(entry).history)
+            return replace(recorded, entry=books.keep(entry, recorded.arrival, was=was))
         entry = moved(entry, "held", "held", books.now)
         return replace(recorded, entry=entry, earliest_send_at=books.hold(entry, recorded.arrival, was=was))
 

@@ -79,7 +79,8 @@ class LaneJob(Job):
 
     def _scan(self, limit: int) -> list[tuple[float, Key]]:
         shards = self._run.each(
-            lambda shard: self._run.stack.ledger.due(self._lane, shard, limit), range(INDEX_SHARDS)
+            lambda shard: list(islice(self._run.stack.ledger.due(self._lane, shard, page=limit), limit)),
+            range(INDEX_SHARDS),
         )
         return sorted(chain.from_iterable(shards))
 

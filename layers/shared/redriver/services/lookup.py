@@ -1,5 +1,6 @@
 """Finding messages, without touching a queue."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
@@ -7,23 +8,14 @@ from typing import Any
 from redriver.core import documents
 from redriver.core.errors import FormatError, NotFoundError
 from redriver.core.policy import UNMATCHED, Configuration
-from redriver.core.records import REGISTRY, AlertTimer, Entry, Lane, Story
+from redriver.core.records import REGISTRY, AlertTimer, Entry, Lane, Step, Story
 from redriver.core.text import iso_time, one_line
 from redriver.services import objects
 from redriver.services.changes import Changes
 from redriver.services.run import Stack
 
 STORED_STATES = ("held", "parked", "discarded")
-STATUS_FIGURES = (
-    "failures",
-    "replays",
-    "returned",
-    "not_seen_again",
-    "held",
-    "parked",
-    "discarded",
-    "replayed",
-)
+OUTCOMES = ("recovered", "not_seen_again", "in_flight", "held", "parked", "discarded")
 
 
 def listed(stack: Stack, state: str, interface: str | None = None) -> Iterator[Entry | FormatError]:
@@ -66,7 +58,7 @@ def show(stack: Stack, wanted: str) -> dict[str, Any]:
             "id": story.id,
             "message_id": story.id,
             "interface": story.interface,
-            "state": last.outcome,
+            "state": state_of(last, stack.clock.now()),
             "at": iso_time(story.at),
             "rule": last.rule,
             "reason": last.reason,
@@ -87,13 +79,43 @@ def known_interfaces(stack: Stack, config: Configuration) -> list[str]:
     return sorted(used | set(config.interfaces), key=lambda name: (name == UNMATCHED, name))
 
 
+def state_of(step: Step, now: float) -> str:
+    return (
+        "in_flight"
+        if step.outcome == "not_seen_again" and (step.in_flight_until or 0) > now
+        else step.outcome
+    )
+
+
+def counts(stack: Stack, interface: str) -> Counter[str]:
+    """The ledger's totals, without those by cause and those that have lapsed."""
+    now, found = stack.clock.now(), Counter[str]()
+    for total, count in stack.ledger.totals(interface).items():
+        if not total.cause and (total.until is None or total.until > now):
+            found[total.name] += count
+    return found
+
+
 def status(stack: Stack, config: Configuration) -> list[dict[str, Any]]:
+    """`taken_in` counts arrivals and the rest count outcomes, so that they agree only if the books do."""
     rows = []
     for interface in known_interfaces(stack, config):
-        totals = {
-            total.name: count for total, count in stack.ledger.totals(interface).items() if not total.cause
-        }
-        rows.append({"interface": interface} | {name: totals.get(name, 0) for name in STATUS_FIGURES})
+        found = counts(stack, interface)
+        found["not_seen_again"] -= found["in_flight"]
+        taken_in = (
+            found["failures"] - found["returned"] + found["resends"] + found["replays"] - found["replayed"]
+        )
+        rows.append(
+            {
+                "interface": interface,
+                "taken_in": taken_in,
+                **{name: found[name] for name in OUTCOMES},
+                "balanced": taken_in == sum(found[name] for name in OUTCOMES),
+                "came_back": found["returned"],
+                "sla_open": found["sla_open"],
+                "sla_breached": found["sla_breached"],
+            }
+        )
     return rows
 
 

@@ -21,10 +21,8 @@ def parked_key(entry: Entry) -> str:
     return f"{entry.state}/{entry.interface}/{iso_time(entry.step.at)[:10]}/{entry.id}.json"
 
 
-def store_parked(bucket: Bucket, entry: Entry, history: Iterable[Step], arrival: Arrival) -> bool:
-    return bucket.create(
-        parked_key(entry), documents.dump(documents.parked_document(entry, history, arrival))
-    )
+def parked_object(entry: Entry, history: Iterable[Step], arrival: Arrival) -> bytes:
+    return documents.dump(documents.parked_document(entry, history, arrival))
 
 
 def mark_replayed(bucket: Bucket, replay: Entry, now: float) -> None:

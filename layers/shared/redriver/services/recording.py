@@ -7,11 +7,12 @@ from redriver.core.errors import ConflictError, StoreError
 from redriver.core.failure import Failure
 from redriver.core.message import Arrival
 from redriver.core.policy import UNMATCHED, Policy
+from redriver.core.receipts import MAX_ID_LENGTH, TRACKING_ID
 from redriver.core.records import Entry, EntryState, Group, Outcome, Step, Story
 from redriver.core.routing import why_unmatched
+from redriver.core.selectors import Selector
 from redriver.core.text import digest, one_line
 from redriver.ports import Total
-from redriver.services import objects
 from redriver.services.books import MAX_REASON_LENGTH, Books
 from redriver.services.changes import Changes
 from redriver.services.identity import Incoming, earlier_delivery, identify, read_ahead
@@ -128,8 +129,7 @@ def _record(
         # A redelivery finds the story by its own id or its stamp. A fingerprint has been used up by then.
         books.write(entry, was=None, keep_entry=identity.by_fingerprint)
     else:
-        entry = replace(entry, object_key=objects.parked_key(entry))
-        books.write(entry, was=None)
+        entry = books.keep(entry, failure.arrival, was=None)
     return Recorded(failure.arrival, entry, books.story(entry).history, earliest_send_at)
 
 
@@ -144,8 +144,20 @@ def _entry(incoming: Incoming, story: Story, step: Step, state: EntryState) -> E
         credit=story.credit,
         body_hash=incoming.failure.body_hash,
         match_key=incoming.match_key,
+        tracking_id=_tracking_id(incoming, story),
         business_ids=story.business_ids | _business_ids(incoming.failure, incoming.policy),
     )
+
+
+def _tracking_id(incoming: Incoming, story: Story) -> str | None:
+    """The id that the message's receipts go by."""
+    failure, policy = incoming.failure, incoming.policy
+    found = failure.value(Selector(TRACKING_ID)) or story.tracking_id
+    if not found and policy.sla.limits:
+        # A broker keeps a message's id when it dead-letters it.
+        moved_as = failure.arrival.broker_id if failure.arrival.origin else None
+        found = (failure.value(policy.identity) if policy.identity else None) or moved_as
+    return _short(found, MAX_ID_LENGTH)
 
 
 def _business_ids(failure: Failure, policy: Policy) -> dict[str, str]:

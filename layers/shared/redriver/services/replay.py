@@ -85,8 +85,7 @@ def _replay(run: Run, entries: Iterator[Entry], report: ReplayReport) -> None:
         report.failures |= {
             each.entry.id: "it is not parked" for each in ready if each.entry.id not in staged
         }
-        _send(run, list(staged.values()))
-        _read_back(run, staged, report)
+        send_staged(run, staged, report)
 
 
 def _prepare(run: Run, entry: Entry) -> _Ready:
@@ -132,6 +131,26 @@ def _stage_one(run: Run, books: Books, ready: _Ready) -> Entry | None:
     story = books.story(old)
     if interface.name != story.interface:
         story = Story(id=entry_id, interface=interface.name, at=books.now, started_at=books.now)
+    story = replace(story, business_ids=old.business_ids, tracking_id=old.tracking_id)
+    changes.count(Total(interface.name, "replays"), 1)
+    reason = f"replay of {old.id}"
+    return start_generation(
+        run, books, story, interface, failure, entry_id, "(replay)", reason, old.object_key
+    )
+
+
+def start_generation(
+    run: Run,
+    books: Books,
+    story: Story,
+    interface: Interface,
+    failure: Failure,
+    entry_id: str,
+    rule: str,
+    reason: str,
+    replay_of: str | None = None,
+) -> Entry:
+    """Holds the message, due now, with a fresh retry budget."""
     story = replace(
         story, generation=story.generation + 1, redrives=0, credit=failure.retry_count, started_at=books.now
     )
@@ -142,9 +161,8 @@ def _stage_one(run: Run, books: Books, ready: _Ready) -> Entry | None:
         generation=story.generation,
         attempt=0,
         failures=0,
-        rule="(replay)",
-        reason=f"replay of {old.id}",
-        error_type=old.step.error_type,
+        rule=rule,
+        reason=reason,
         due_at=books.now,
         run=run.id,
     )
@@ -158,24 +176,25 @@ def _stage_one(run: Run, books: Books, ready: _Ready) -> Entry | None:
         credit=story.credit,
         body_hash=failure.body_hash,
         match_key=expected.match_key(interface.name, interface.policy, failure, failure.body_hash),
-        business_ids=old.business_ids,
+        business_ids=story.business_ids,
+        tracking_id=story.tracking_id,
         group=group_of(run, interface.name, failure.arrival),
-        replay_of=old.object_key,
+        replay_of=replay_of,
     )
-    changes.put(story)
-    changes.count(Total(interface.name, "replays"), 1)
+    books.changes.put(story)
     books.hold(entry, failure.arrival, was=None)
     return entry
 
 
-def _send(run: Run, entries: list[Entry]) -> None:
+def send_staged(run: Run, staged: dict[str, Entry], report: ReplayReport) -> None:
     candidates: dict[str, dict[Key, None]] = defaultdict(dict)
-    for entry in entries:
+    for entry in staged.values():
         candidates[entry.interface][candidate_key(entry)] = None
     for interface, keys in candidates.items():
         due = list(keys)
         while due:
             due = release(run, interface, due).due_again
+    _read_back(run, staged, report)
 
 
 def _read_back(run: Run, staged: dict[str, Entry], report: ReplayReport) -> None:

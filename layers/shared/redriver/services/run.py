@@ -1,6 +1,7 @@
 """What the parts of one run share."""
 
 import secrets
+import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -43,10 +44,8 @@ class Run:
         self.gate = Gate(self.broker, stack.clock, tally)
         self.stores_failed = False
         self.registered: set[Key] = set()
-        self._brokers = {
-            name: stack.open_broker(config.brokers.get(name))
-            for name in {each.broker for each in config.interfaces.values()}
-        }
+        self._brokers: dict[str, Broker] = {}
+        self._lock = threading.Lock()
         self._side_calls = ThreadPoolExecutor(SIDE_CALLS_AT_ONCE)
 
     def __enter__(self) -> Self:
@@ -58,10 +57,18 @@ class Run:
             broker.close()
 
     def broker(self, name: str) -> Broker:
-        return self._brokers[name]
+        with self._lock:
+            if name not in self._brokers:
+                self._brokers[name] = self.stack.open_broker(self.config.brokers.get(name))
+            return self._brokers[name]
 
     def transact(self, plan: Callable[[Changes], ResultT]) -> ResultT:
-        return transact(self.stack.ledger, self.clock, plan)
+        def plan_and_store(changes: Changes) -> ResultT:
+            result = plan(changes)
+            self.each(lambda pair: self.stack.bucket.create(*pair), list(changes.objects.items()))
+            return result
+
+        return transact(self.stack.ledger, self.clock, plan_and_store)
 
     def each(self, call: Callable[[ItemT], ResultT], items: Sequence[ItemT]) -> list[ResultT]:
         """For calls that have no batch form."""

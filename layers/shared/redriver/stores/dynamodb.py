@@ -11,7 +11,7 @@ from botocore.exceptions import ClientError
 
 from redriver.aws import Clients, error_code, translated
 from redriver.core.errors import ConflictError, FormatError, NewerFormatError, StoreError
-from redriver.core.records import INDEX_SHARDS, Entry, Key, Lane
+from redriver.core.records import INDEX_SHARDS, Entry, Key, Lane, Record, Track
 from redriver.core.text import digest
 from redriver.ports import Clock, Stored, Total, Write
 from redriver.stores import items
@@ -21,8 +21,10 @@ if TYPE_CHECKING:
     from mypy_boto3_dynamodb import DynamoDBClient
 
 TOTALS_SHARDS = 32
+MAX_ACTIONS = 100
+MAX_BATCH_WRITES = 25
 MAX_KEYS_IN_A_READ = 100
-READ_TRIES = 8
+BATCH_TRIES = 8
 # Throttling inside a transaction is not retried by botocore, and passes like a conflict does.
 _PASSING_REASONS = {"None", "ConditionalCheckFailed", "TransactionConflict", "ThrottlingError"}
 
@@ -52,8 +54,17 @@ class DynamoLedger:
         )
         return {items.item_key(item): items.from_item(item) for page in pages for item in self._get(page)}
 
-    def commit(self, writes: Sequence[Write], totals: Mapping[Total, int]) -> None:
+    def commit(
+        self, writes: Sequence[Write], totals: Mapping[Total, int], notes: Sequence[Record] = ()
+    ) -> None:
         actions: list[Any] = [*map(self._action, writes), *self._additions(totals)]
+        # Notes ride along while there is room, which saves a call.
+        room = max(0, MAX_ACTIONS - len(actions)) if actions else 0
+        actions += [{"Put": {"TableName": self._table, "Item": items.to_item(each)}} for each in notes[:room]]
+        for start in range(room, len(notes), MAX_BATCH_WRITES):
+            self._put(notes[start : start + MAX_BATCH_WRITES])
+        if not actions:
+            return
         with translated(StoreError, f"write to the table {self._table}"):
             try:
                 self._client.transact_write_items(TransactItems=actions)
@@ -68,16 +79,41 @@ class DynamoLedger:
     def partition(self, name: str) -> Iterator[tuple[Key, Stored]]:
         return ((items.item_key(item), items.from_item(item)) for item in self._partition(name))
 
-    def due(self, lane: Lane, shard: int, limit: int) -> list[tuple[float, Key]]:
-        with translated(StoreError, f"read the table {self._table}"):
-            found = self._client.query(
-                TableName=self._table,
-                IndexName="due",
-                KeyConditionExpression="due_lane = :lane",
-                ExpressionAttributeValues={":lane": {"S": items.due_lane(lane, shard)}},
-                Limit=limit,
-            )["Items"]
-        return [(float(item["due_at"]["N"]), items.item_key(item)) for item in found]
+    def due(
+        self,
+        lane: Lane,
+        shard: int,
+        *,
+        until: float | None = None,
+        page: int = 100,
+        latest_first: bool = False,
+    ) -> Iterator[tuple[float, Key]]:
+        bound = {} if until is None else {":until": {"N": repr(until)}}
+        found = self._query(
+            IndexName="due",
+            KeyConditionExpression="due_lane = :lane" + (" AND due_at <= :until" if bound else ""),
+            ExpressionAttributeValues={":lane": {"S": items.due_lane(lane, shard)}, **bound},
+            Limit=page,
+            ScanIndexForward=not latest_first,
+        )
+        return ((float(item["due_at"]["N"]), items.item_key(item)) for item in found)
+
+    def tracks(self, interface: str, since: float, before: float, *, breached: bool) -> Iterator[Track]:
+        for shard in range(INDEX_SHARDS):
+            for item in self._query(
+                IndexName="listing",
+                KeyConditionExpression="list_shard = :shard AND list_order BETWEEN :since AND :before",
+                ExpressionAttributeValues={
+                    ":shard": {"S": items.list_shard("breached" if breached else "sla", shard)},
+                    ":since": {"S": items.list_order(interface, since)},
+                    ":before": {"S": items.list_order(interface, before)},
+                },
+            ):
+                record = items.from_item(item).record
+                if isinstance(record, FormatError):
+                    raise record
+                if isinstance(record, Track):
+                    yield record
 
     def listed(self, state: str, interface: str | None) -> Iterator[Entry | FormatError]:
         condition = "list_shard = :shard" + (" AND begins_with(list_order, :interface)" if interface else "")
@@ -98,18 +134,19 @@ class DynamoLedger:
     def totals(self, interface: str) -> dict[Total, int]:
         totals: Counter[Total] = Counter()
         for shard in range(TOTALS_SHARDS):
-            for item in self._partition(f"totals#{interface}#{shard}"):
+            for item in self._partition(f"{items.TOTALS}{interface}#{shard}"):
                 if int(item["v"]["N"]) > items.VERSION:
                     raise NewerFormatError(f"a total of {interface}", item["v"]["N"])
                 cause = item.get("cause", {}).get("S")
+                until = int(item["expires_at"]["N"]) if "expires_at" in item else None
                 for name, value in item.items():
                     if name.startswith("n_"):
-                        totals[Total(interface, name.removeprefix("n_"), cause)] += int(value["N"])
+                        totals[Total(interface, name.removeprefix("n_"), cause, until)] += int(value["N"])
         return dict(totals)
 
     def _get(self, keys: Any) -> list[Item]:
         found: list[Item] = []
-        for tries in range(READ_TRIES):
+        for tries in range(BATCH_TRIES):
             if tries:
                 self._clock.sleep(random.uniform(0, 0.025 * 2**tries))
             with translated(StoreError, f"read the table {self._table}"):
@@ -121,6 +158,17 @@ class DynamoLedger:
             if not unprocessed or not (keys := unprocessed["Keys"]):
                 return found
         raise StoreError(f"cannot read the table {self._table}: it keeps throttling reads")
+
+    def _put(self, records: Sequence[Record]) -> None:
+        requests: Any = [{"PutRequest": {"Item": items.to_item(each)}} for each in records]
+        for tries in range(BATCH_TRIES):
+            if tries:
+                self._clock.sleep(random.uniform(0, 0.025 * 2**tries))
+            with translated(StoreError, f"write to the table {self._table}"):
+                response = self._client.batch_write_item(RequestItems={self._table: requests})
+            if not (requests := response.get("UnprocessedItems", {}).get(self._table)):
+                return
+        raise StoreError(f"cannot write to the table {self._table}: it keeps throttling writes")
 
     def _partition(self, name: str) -> Iterator[Item]:
         return self._query(
@@ -148,21 +196,26 @@ class DynamoLedger:
         return {"Put": action | {"Item": items.to_item(write.record)}}
 
     def _additions(self, totals: Mapping[Total, int]) -> Iterator[dict[str, Any]]:
-        by_item: dict[tuple[str, str | None], dict[str, int]] = defaultdict(dict)
+        by_item: dict[Total, dict[str, int]] = defaultdict(dict)
         for total, amount in totals.items():
-            by_item[total.interface, total.cause][total.name] = amount
+            by_item[total._replace(name="")][total.name] = amount
         shard = next(self._shards) % TOTALS_SHARDS
-        for (interface, cause), amounts in by_item.items():
-            values = {f":{name}": {"N": str(amount)} for name, amount in amounts.items()}
-            values |= {":v": {"N": str(items.VERSION)}} | ({":cause": {"S": cause}} if cause else {})
-            labels = "v = if_not_exists(v, :v)" + (", cause = :cause" if cause else "")
-            key = Key(f"totals#{interface}#{shard}", f"cause#{digest(cause)}" if cause else "states")
+        for (interface, _, cause, until), amounts in by_item.items():
+            item, labels = "states", {}
+            if cause:
+                item, labels = f"cause#{digest(cause)}", {"cause": {"S": cause}}
+            elif until:
+                item, labels = f"until#{until}", {"expires_at": {"N": str(until)}}
+            values = {
+                name: {"N": str(amount)} for name, amount in {**amounts, "v": items.VERSION}.items()
+            } | labels
+            settings = ", ".join(["v = if_not_exists(v, :v)", *(f"{name} = :{name}" for name in labels)])
+            additions = ", ".join(f"n_{name} :{name}" for name in amounts)
             yield {
                 "Update": {
                     "TableName": self._table,
-                    "Key": items.key_item(key),
-                    "UpdateExpression": f"SET {labels} ADD "
-                    + ", ".join(f"n_{name} :{name}" for name in amounts),
-                    "ExpressionAttributeValues": values,
+                    "Key": items.key_item(Key(f"{items.TOTALS}{interface}#{shard}", item)),
+                    "UpdateExpression": f"SET {settings} ADD {additions}",
+                    "ExpressionAttributeValues": {f":{name}": value for name, value in values.items()},
                 }
             }

@@ -3,10 +3,11 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from redriver.core.records import Entry, Expected, Expired
+from redriver.core.records import Entry, Expected, Expired, Link, Reference
 from redriver.core.text import digest
-from redriver.stores.items import Item, item_key, raw_data
+from redriver.stores.items import TOTALS, Item, item_key, raw_data
 
+_BOOKKEEPING = (Expected.kind, Link.kind, Reference.kind)
 _TTL_IDENTITY = {"type": "Service", "principalId": "dynamodb.amazonaws.com"}
 
 
@@ -23,10 +24,16 @@ def expired_records(event: Mapping[str, Any], now: float) -> Iterator[Expired]:
 def _expired(item: Item, removed_at: float) -> Expired | None:
     record_id = digest(*item_key(item), item.get("rev", {}).get("S", ""))
     kind, data = item.get("kind", {}).get("S"), raw_data(item)
+    if item_key(item).partition.startswith(TOTALS):
+        return None
     if data is None or not kind:
         # The stream holds the last copy, so what this release cannot read is kept as it is.
         return Expired(record_id, "unknown", removed_at, {"item": dict(item)})
-    if kind == Expected.kind or (kind == Entry.kind and data.get("state") in ("redriving", "released")):
+    if (
+        kind in _BOOKKEEPING
+        or data.get("request_id")
+        or (kind == Entry.kind and data.get("state") in ("redriving", "released"))
+    ):
         return None
     if data.get("history"):
         data["outcome"] = data["history"][-1]["outcome"]

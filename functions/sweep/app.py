@@ -1,0 +1,3 @@
+from redriver.handlers import sweep_handler as handler
+
+__all__ = ["handler"]

@@ -1,0 +1,152 @@
+"""The commands about tracked messages: `sla`, `trace` and `resend`."""
+
+import csv
+import sys
+from dataclasses import asdict
+from datetime import UTC, date, datetime, timedelta
+from itertools import islice
+
+import click
+
+from redriver.cli import output
+from redriver.cli.messages import finish_replay, interface_option
+from redriver.cli.session import Session, global_options, pass_session
+from redriver.core.sla_report import COLUMNS
+from redriver.services import sla_views
+from redriver.services.resend import resend as resend_copy
+from redriver.services.run import Run
+from redriver.services.sweep import Breach
+from redriver.services.trace import trace as trace_message
+
+TRACE_DAYS = 45
+REPORT_DAYS = 7
+MAX_DAYS = 3660
+_DAY = click.DateTime(["%Y-%m-%d"])
+_until_option = click.option(
+    "--until", "--to", type=_DAY, metavar="DAY", help="The last day, in UTC. Default: today."
+)
+
+
+@click.group()
+@global_options
+def sla() -> None:
+    """Find messages that went missing, and report on SLAs."""
+
+
+@sla.command()
+@global_options
+@pass_session
+def sweep(session: Session) -> None:
+    """Take in waiting receipts, then report new breaches."""
+    result, tally = session.application().sweep(300)
+    for problem in tally.problems:
+        output.note(f"error: {problem}")
+    if result.waiting_for_receipts:
+        output.warn("some receipts could not be taken in yet, so recent deadlines wait for a later sweep")
+    if result.taken.malformed:
+        output.warn(
+            f"{result.taken.malformed} malformed receipts are in the bucket under receipts/malformed/"
+        )
+    counts = {"receipts": result.taken.receipts, "malformed": result.taken.malformed}
+    value = counts | {"breaches": [asdict(each) for each in result.breaches], "errors": len(tally.problems)}
+    session.report(value, lambda: _print_breaches(result.breaches, "No new breach."))
+    sys.exit(1 if tally.problems else 0)
+
+
+@sla.command()
+@interface_option
+@click.option("--limit", type=click.IntRange(1), default=1000, show_default=True)
+@global_options
+@pass_session
+def breaches(session: Session, interface: str | None, limit: int) -> None:
+    """List the breaches that no receipt has closed yet."""
+    with session.application().start_run() as run:
+        found = list(islice(sla_views.open_breaches(run, interface), limit))
+    session.report([asdict(each) for each in found], lambda: _print_breaches(found, "No breach is open."))
+
+
+@sla.command()
+@click.option(
+    "--since", "--from", type=_DAY, metavar="DAY", help=f"The first day. Default: {REPORT_DAYS} days in all."
+)
+@_until_option
+@interface_option
+@click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
+@global_options
+@pass_session
+def report(
+    session: Session, since: datetime | None, until: datetime | None, interface: str | None, as_csv: bool
+) -> None:
+    """Attainment and latency for each stage, of the messages that began in a range of days."""
+    if as_csv and session.as_json:
+        raise click.UsageError("give --csv or --json, not both")
+    with session.application().start_run() as run:
+        rows = sla_views.report(run, *_days(run, since, until, REPORT_DAYS), interface)
+    cells = [list(row.values()) for row in rows]
+    if as_csv:
+        csv.writer(sys.stdout).writerows([COLUMNS, *(map(output.spreadsheet_cell, row) for row in cells)])
+    else:
+        session.report(
+            rows, lambda: output.table(COLUMNS, cells) if rows else output.say("No tracked messages.")
+        )
+
+
+@click.command()
+@click.argument("wanted", metavar="ID")
+@click.option(
+    "--since",
+    "--from",
+    type=_DAY,
+    metavar="DAY",
+    help="Search the archive from this day, whatever the table has.",
+)
+@_until_option
+@global_options
+@pass_session
+def trace(session: Session, wanted: str, since: datetime | None, until: datetime | None) -> None:
+    """Print the timeline of a message, by its tracking id, Redriver id or business id."""
+    with session.application().start_run() as run:
+        messages = trace_message(
+            run, wanted, _days(run, since, until, TRACE_DAYS), always_archive=bool(since)
+        )
+
+    def show() -> None:
+        for message in messages:
+            facts = {name: message[name] for name in ("interface", "state", "sla") if message[name]}
+            output.say(
+                f"\n{message['id']}  {output.labelled(facts)}  {' '.join(message['business_ids'])}".rstrip()
+            )
+            output.table(("at", "event", "detail"), (list(event.values()) for event in message["events"]))
+
+    session.report(messages, show)
+
+
+@click.command()
+@click.argument("tracking_id", metavar="ID")
+@interface_option
+@click.option("--force", is_flag=True, help="Even if it is held, parked or processed.")
+@global_options
+@pass_session
+def resend(session: Session, tracking_id: str, interface: str | None, force: bool) -> None:
+    """Send a lost message again, from the copy that its producer kept."""
+    with session.application().start_run() as run:
+        finish_replay(session, run, resend_copy(run, tracking_id, interface, force=force), "resent")
+
+
+def _days(run: Run, since: datetime | None, until: datetime | None, default_days: int) -> tuple[date, date]:
+    last = (until or datetime.fromtimestamp(run.clock.now(), UTC)).date()
+    first = since.date() if since else max(last, date(2000, 1, 1)) - timedelta(default_days - 1)
+    if not 0 <= (last - first).days < MAX_DAYS:
+        raise click.UsageError(f"--since must be on or before --until, and at most {MAX_DAYS} days before")
+    return first, last
+
+
+def _print_breaches(found: list[Breach], if_none: str) -> None:
+    if not found:
+        output.say(if_none)
+        return
+    rows = ((each.id, each.interface, ", ".join(each.business_ids), each.text) for each in found)
+    output.table(("id", "interface", "business_ids", "what happened"), rows)
+
+
+COMMANDS = (sla, trace, resend)

@@ -1,0 +1,186 @@
+"""Taking in receipts: SLA records, the link from a reply to its request, and recovered redrives."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+
+from redriver.core import documents, sla
+from redriver.core.errors import EnvironmentFaultError, NewerFormatError, StoreError
+from redriver.core.expected import CLOCK_SKEW_SECONDS
+from redriver.core.message import Arrival
+from redriver.core.receipts import MalformedReceiptError, Receipt, parse_receipt
+from redriver.core.records import Key, Link, Progress, Reference, Story, Track, shard_of
+from redriver.core.stamp import Stamp, parse_stamp
+from redriver.core.text import digest, iso_time, one_line
+from redriver.ports import BATCH_SIZE, Total
+from redriver.services.books import Books
+from redriver.services.changes import Changes
+from redriver.services.run import Run
+
+_GAUGES = {"open": "sla_open", "breached": "sla_breached"}
+
+
+@dataclass(slots=True)
+class Taken:
+    receipts: int = 0
+    malformed: int = 0
+    failed: set[str] = field(default_factory=set)
+    """The broker ids of messages that must stay on their queue."""
+    lag_seconds: float = 0
+    latencies: list[tuple[str, str, float]] = field(default_factory=list)
+    """Interface, stage and seconds, for each stage that is new."""
+
+    def add(self, other: "Taken") -> None:
+        self.receipts += other.receipts
+        self.malformed += other.malformed
+        self.failed |= other.failed
+        self.lag_seconds = max(self.lag_seconds, other.lag_seconds)
+        self.latencies += other.latencies
+
+
+def take_receipts(run: Run, arrivals: Sequence[Arrival]) -> Taken:
+    now = run.clock.now()
+    oldest = min((each.enqueued_at or now for each in arrivals), default=now)
+    taken = Taken(lag_seconds=now - oldest)
+    readable = []
+    for arrival in arrivals:
+        try:
+            readable.append((arrival.broker_id, _read(run, arrival)))
+        except MalformedReceiptError as error:
+            taken.add(_keep_malformed(run, arrival, error))
+    # A message's receipts share a transaction, instead of conflicting with each other.
+    readable.sort(key=lambda pair: (pair[1].interface, pair[1].id))
+    batches = [dict(readable[start : start + BATCH_SIZE]) for start in range(0, len(readable), BATCH_SIZE)]
+    for result in run.each(lambda batch: _record(run, batch), batches):
+        taken.add(result)
+    if not taken.failed:
+        # Without it a sweep only waits longer.
+        with suppress(StoreError):
+            run.stack.ledger.commit([], {}, [Progress(shard_of(run.id), now, oldest)])
+    return taken
+
+
+def put_track(run: Run, changes: Changes, track: Track) -> Track:
+    """The one way to write an SLA record: its deadline, expiry, totals and references follow."""
+    before = changes.get(Track, track.key)
+    track = sla.settled(track, run.config.policy(track.interface).sla, run.stack.retention.sla_seconds)
+    for version, amount in ((before, -1), (track, 1)):
+        if version and version.outcome in _GAUGES:
+            changes.count(Total(track.interface, _GAUGES[version.outcome]), amount)
+    if before is None or (before.business_ids, before.expires_at) != (track.business_ids, track.expires_at):
+        for value in track.business_ids:
+            changes.note(Reference(digest(value), track.key.partition, track.key.item, track.expires_at))
+    changes.put(track)
+    return track
+
+
+def _read(run: Run, arrival: Arrival) -> Receipt:
+    receipt = parse_receipt(arrival.message.body)
+    if receipt.interface not in run.config.interfaces:
+        raise MalformedReceiptError(f"no interface is named '{one_line(receipt.interface, 64)}'")
+    return receipt
+
+
+def _keep_malformed(run: Run, arrival: Arrival, error: MalformedReceiptError) -> Taken:
+    day = iso_time(arrival.enqueued_at or arrival.received_at)[:10]
+    document = documents.dump({"reason": str(error), **documents.arrival_document(arrival)})
+    try:
+        run.stack.bucket.create(f"receipts/malformed/{day}/{digest(arrival.broker_id)}.json", document)
+    except StoreError as fault:
+        run.tally.error(None, fault)
+        return Taken(failed={arrival.broker_id})
+    return Taken(malformed=1)
+
+
+def _record(run: Run, batch: Mapping[str, Receipt]) -> Taken:
+    def plan(changes: Changes) -> Taken:
+        books, taken = Books(run, changes), Taken()
+        _read_ahead(changes, list(batch.values()))
+        before = {track.key: track for track in changes.readable(Track, _track_keys(batch))}
+        touched: dict[Key, Track] = {}
+        for broker_id, receipt in batch.items():
+            try:
+                with changes.all_or_nothing():
+                    touched |= {track.key: track for track in _apply(run, books, receipt)}
+                taken.receipts += 1
+            except NewerFormatError as error:
+                run.tally.error(receipt.interface, error)
+                taken.failed.add(broker_id)
+        for key, track in touched.items():
+            new = track.stages.keys() - (before[key].stages if key in before else {})
+            timed = (stage for stage in new if track.limits and track.stages[stage] > track.at)
+            taken.latencies += [(track.interface, stage, track.stages[stage] - track.at) for stage in timed]
+        return taken
+
+    try:
+        return run.transact(plan)
+    except EnvironmentFaultError as error:
+        run.tally.error(None, error)
+        return Taken(failed=set(batch))
+
+
+def _track_keys(batch: Mapping[str, Receipt]) -> list[Key]:
+    return [Track.key_for(each.interface, each.id) for each in batch.values()]
+
+
+def _read_ahead(changes: Changes, receipts: list[Receipt]) -> None:
+    tracks = [
+        Track.key_for(each.interface, name) for each in receipts for name in (each.id, each.reply_id) if name
+    ]
+    processed = [each for each in receipts if each.stage == "processed"]
+    links = [Link.key_for(each.interface, each.id) for each in processed]
+    stories = [Story.key_for(stamp.id) for each in processed if (stamp := _stamp(each))]
+    changes.load([*tracks, *links, *stories])
+    stories += [Story.key_for(link.message_id) for link in changes.readable(Link, links)]
+    replies = [track for track in changes.readable(Track, tracks) if track.request_id]
+    changes.load([*stories, *(Track.key_for(each.interface, str(each.request_id)) for each in replies)])
+    changes.load(story.expected_key for story in changes.readable(Story, stories))
+
+
+def _apply(run: Run, books: Books, receipt: Receipt) -> list[Track]:
+    """Returns the records that it changed."""
+    changes = books.changes
+
+    def get(name: str) -> Track:
+        found = changes.get(Track, Track.key_for(receipt.interface, name))
+        return found or Track(interface=receipt.interface, id=name, at=receipt.at)
+
+    business_ids = [receipt.business_id] if receipt.business_id else []
+    track = sla.with_stages(get(receipt.id), [(receipt.stage, receipt.at)], business_ids)
+    if receipt.reply_id and receipt.reply_id != receipt.id:
+        reply = get(receipt.reply_id)
+        track = sla.with_reply(track, reply)
+        # Until the reply's own receipts come, the link is dated by the earliest receipt that told of it.
+        reply = replace(
+            reply, request_id=receipt.id, at=reply.at if reply.stages else min(reply.at, receipt.at)
+        )
+        put_track(run, changes, reply)
+    changed = [put_track(run, changes, track)]
+    if track.request_id:
+        changed.append(put_track(run, changes, sla.with_reply(get(track.request_id), track)))
+    if receipt.stage == "processed":
+        _recover(books, receipt)
+    return changed
+
+
+def _recover(books: Books, receipt: Receipt) -> None:
+    stamp = _stamp(receipt)
+    link = books.changes.get(Link, Link.key_for(receipt.interface, receipt.id))
+    message_id = stamp.id if stamp else link.message_id if link else None
+    story = books.changes.get(Story, Story.key_for(message_id)) if message_id else None
+    for step in reversed(story.history if story else ()):
+        if stamp:
+            is_it = (step.generation, step.attempt) == (stamp.generation, stamp.attempt)
+        else:
+            # A receipt from before the redrive says nothing about it.
+            is_it = (step.visible_at or 0) <= receipt.at + CLOCK_SKEW_SECONDS
+        if story and is_it and step.outcome == "not_seen_again":
+            books.recovered(story, step)
+            return
+
+
+def _stamp(receipt: Receipt) -> Stamp | None:
+    with suppress(NewerFormatError):
+        stamp = parse_stamp(receipt.stamp or "")
+        return stamp if stamp and stamp.interface == receipt.interface else None
+    return None

@@ -1,0 +1,77 @@
+"""Sending a lost message again, from the copy that its producer kept."""
+
+from redriver.core import documents, sla
+from redriver.core.errors import BrokerError, ConfigError, NotFoundError, RedriverError
+from redriver.core.failure import Failure
+from redriver.core.policy import Interface
+from redriver.core.receipts import copy_key
+from redriver.core.records import Entry, Link, Story, Track
+from redriver.core.text import digest, one_line
+from redriver.ports import Total
+from redriver.services.books import Books
+from redriver.services.changes import Changes
+from redriver.services.replay import ReplayReport, send_staged, start_generation
+from redriver.services.run import Run
+
+
+def resend(run: Run, tracking_id: str, interface_name: str | None, *, force: bool) -> ReplayReport:
+    interface, failure = _find_copy(run, tracking_id, interface_name)
+    if run.gate.admit(interface) is None:
+        raise BrokerError(run.tally.problems[-1])
+    entry_id = digest(tracking_id, "resend", run.id)
+
+    def plan(changes: Changes) -> Entry:
+        books = Books(run, changes)
+        if staged := changes.get(Entry, Entry.key_for(entry_id)):
+            return staged
+        track = changes.get(Track, Track.key_for(interface.name, tracking_id))
+        link = changes.get(Link, Link.key_for(interface.name, tracking_id))
+        story = changes.get(Story, Story.key_for(link.message_id)) if link else None
+        if not force:
+            _refuse_unless_lost(track, story)
+        story = story or Story(
+            id=entry_id, interface=interface.name, at=books.now, started_at=books.now, tracking_id=tracking_id
+        )
+        changes.count(Total(interface.name, "resends"), 1)
+        return start_generation(
+            run, books, story, interface, failure, entry_id, "(resend)", "from the producer's copy"
+        )
+
+    report = ReplayReport()
+    send_staged(run, {tracking_id: run.transact(plan)}, report)
+    return report
+
+
+def _find_copy(run: Run, tracking_id: str, only: str | None) -> tuple[Interface, Failure]:
+    found = []
+    for interface in run.config.interfaces.values():
+        if only in (None, interface.name):
+            key = copy_key(interface.name, tracking_id)
+            try:
+                document = documents.load(run.stack.bucket.get(key), key)
+            except NotFoundError:
+                continue
+            found.append((interface, Failure(documents.read_arrival(document, key))))
+    if len(found) > 1:
+        raise ConfigError(
+            f"{', '.join(each.name for each, _ in found)} each have a copy: choose with --interface"
+        )
+    if not found:
+        raise NotFoundError(
+            f"there is no copy of '{one_line(tracking_id, 64)}': its producer kept none, or it has expired"
+        )
+    return found[0]
+
+
+def _refuse_unless_lost(track: Track | None, story: Story | None) -> None:
+    last = story.history[-1] if story else None
+    if last and last.outcome == "parked":
+        raise RedriverError(f"it is parked, not lost: use `redriver replay {last.entry}`, or --force")
+    if last and last.outcome == "held":
+        raise RedriverError("it is held for a retry, not lost; --force sends it anyway")
+    if track is None:
+        raise RedriverError(
+            "it has no open SLA record, so it may be done; see `redriver trace`, or use --force"
+        )
+    if sla.is_reached(track.stages, "processed"):
+        raise RedriverError("it has been processed; --force sends it anyway")
