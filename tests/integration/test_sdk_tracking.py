@@ -225,3 +225,18 @@ def test_an_unconfirmed_reply_never_counts_as_arrived(world, tracker, receipts):
     with pytest.raises(SendError):
         tracker.reply(request, world.queue("replies"), "yes")
     assert stages(receipts()) == [("request", "replied")]
+
+
+@pytest.mark.parametrize("tracker_outside", [True, False])
+def test_a_message_from_an_untracked_producer_keeps_its_first_id_when_redriven(
+    world, tracker, receipts, tracker_outside
+):
+    outer, inner = (tracker.consumer, forward_failures(world.retry))[:: 1 if tracker_outside else -1]
+    first = delivered(world)
+    outer(inner(lambda message: 1 / 0))(first)
+    world.drain()
+    [redriven] = world.take()
+    tracker.consumer(lambda message: None)(redriven)
+    assert stages(receipts()) == [
+        (first["MessageId"], stage) for stage in ("delivered", "failed", "delivered", "processed")
+    ]

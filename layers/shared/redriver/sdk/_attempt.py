@@ -1,9 +1,11 @@
-"""How a tracked handler learns of a failure that was forwarded inside it, and so never raised."""
+"""What a tracked handler and the forwarding of its failure learn of each other, whichever is outside."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+
+_MARK = "_redriver_tracked"
 
 
 @dataclass(slots=True)
@@ -21,6 +23,9 @@ def watched_attempt() -> Iterator[Attempt]:
     token = _running.set((*_running.get(), attempt))
     try:
         yield attempt
+    except Exception as error:
+        vars(error)[_MARK] = True
+        raise
     finally:
         _running.reset(token)
 
@@ -28,3 +33,8 @@ def watched_attempt() -> Iterator[Attempt]:
 def note_forwarded() -> None:
     for attempt in _running.get():
         attempt.forwarded = True
+
+
+def is_tracked(error: BaseException) -> bool:
+    """Whether a tracked handler is running, or raised this."""
+    return bool(_running.get()) or _MARK in vars(error)

@@ -7,8 +7,9 @@ from collections.abc import Callable, Coroutine, Sequence
 from typing import Any, ParamSpec, Protocol, TypeVar, overload
 
 from redriver.core.message import Message
+from redriver.core.receipts import TRACKING_ID
 from redriver.sdk import _sqs_queue
-from redriver.sdk._attempt import note_forwarded
+from redriver.sdk._attempt import is_tracked, note_forwarded
 from redriver.sdk._delivery import first_message
 from redriver.sdk._errors import ForwardError
 from redriver.sdk._report import ExtraAttributes, report_on
@@ -105,6 +106,9 @@ def _forward(
 ) -> None:
     note_forwarded()
     if isinstance(received, Received):
+        if is_tracked(error):
+            # With no id of its own it was reported by its MessageId, which this send will change.
+            extras = {TRACKING_ID: received.id, **extras}
         _sqs_queue.send(received, report_on(received.message, error, error_type, extras), retry_queue, client)
     else:
         from redriver.sdk import _rabbitmq

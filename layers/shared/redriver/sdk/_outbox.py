@@ -74,14 +74,17 @@ class Outbox:
             for pending in self._waiting:
                 pending.due_at = started_at
             self._changed.notify_all()
-            while awaited := awaited & self._unsettled:
-                remaining = max(started_at, self._confirmed_at) + stall - time.monotonic()
+            progress_at = started_at
+            while left := awaited & self._unsettled:
+                if len(left) < len(awaited):
+                    awaited, progress_at = left, max(progress_at, self._confirmed_at)
+                remaining = progress_at + stall - time.monotonic()
                 if remaining <= 0:
                     self._outage_until = time.monotonic() + OUTAGE_SECONDS
                     break
                 self._changed.wait(remaining)
             # They may still get through, but the process may be frozen or gone before it could say.
-            self._count_lost(awaited, "the receipts queue did not answer in time")
+            self._count_lost(left, "the receipts queue did not answer in time")
 
     def _start_thread(self) -> None:
         # If the process can start no more threads, the next receipt tries again and a flush reports it.
