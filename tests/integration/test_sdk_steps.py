@@ -87,4 +87,13 @@ def test_a_step_needs_a_name():
 
 def test_the_public_names_are_those_promised():
     public = {name for name in vars(sdk) if not name.startswith("_")}
-    assert public == {"ForwardError", "MappingError", "forward_failure", "forward_failures", "step"}
+    assert public == {
+        "ForwardError",
+        "MappingError",
+        "forward_failure",
+        "forward_failures",
+        "step",
+        "SendError",
+        "Tracker",
+        "redrive_key",
+    }

@@ -1,6 +1,7 @@
 """The receipts that tracked sends, consumers and replies emit on SQS."""
 
 import asyncio
+from dataclasses import dataclass
 
 import pytest
 from aws_lambda_powertools.utilities import batch
@@ -16,6 +17,11 @@ from tests.support.world import bodies, typed
 
 SEND = ["sending", "sent", "arrived"]
 TEN = {f"a{number}": "x" for number in range(10)}
+
+
+@dataclass(frozen=True)
+class FrozenError(Exception):
+    code: int
 
 
 @pytest.fixture
@@ -147,8 +153,8 @@ def test_a_consumer_reports_each_outcome_with_the_stamp(world, tracker, receipts
         return "done"
 
     message = shape(delivered(world, RedriverId="id", RedriverStamp="stamp"))
-    with pytest.raises(KeyError):
-        handle(message, KeyError())
+    with pytest.raises(FrozenError):
+        handle(message, FrozenError(7))
     assert handle(message=message) == "done"
     assert [(each.id, each.stage, each.stamp) for each in receipts()] == [
         ("id", stage, "stamp") for stage in ("delivered", "failed", "delivered", "processed")

@@ -1,33 +1,31 @@
 """What a tracked handler and the forwarding of its failure learn of each other, whichever is outside."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from contextvars import ContextVar
-from dataclasses import dataclass
 
 _MARK = "_redriver_tracked"
 
 
-@dataclass(slots=True)
 class Attempt:
-    forwarded: bool = False
+    """One run of a handler. A class, since `contextmanager` breaks on a frozen dataclass exception."""
+
+    def __init__(self, report: Callable[[str], None]) -> None:
+        self.forwarded = False
+        self._report = report
+
+    def __enter__(self) -> None:
+        self._report("delivered")
+        self._token = _running.set((*_running.get(), self))
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        _running.reset(self._token)
+        if error is not None:
+            vars(error)[_MARK] = True
+        self._report("processed" if error is None and not self.forwarded else "failed")
 
 
 # The attempts are mutable because a task or `asyncio.to_thread` works on a copy of the context.
 _running: ContextVar[tuple[Attempt, ...]] = ContextVar("redriver_attempts", default=())
-
-
-@contextmanager
-def watched_attempt() -> Iterator[Attempt]:
-    attempt = Attempt()
-    token = _running.set((*_running.get(), attempt))
-    try:
-        yield attempt
-    except Exception as error:
-        vars(error)[_MARK] = True
-        raise
-    finally:
-        _running.reset(token)
 
 
 def note_forwarded() -> None:

@@ -7,14 +7,14 @@ import os
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, TypeVar, cast
 
 from redriver.core import documents
 from redriver.core.message import Arrival
 from redriver.core.receipts import MAX_ID_LENGTH, TRACKING_ID, Receipt, copy_key
 from redriver.sdk import _tracked_sqs
-from redriver.sdk._attempt import watched_attempt
+from redriver.sdk._attempt import Attempt
 from redriver.sdk._clients import aws_client
 from redriver.sdk._delivery import Delivery, delivery_among
 from redriver.sdk._draft import Draft, Prepared
@@ -183,8 +183,12 @@ class Tracker:
     ) -> Handler:
         @functools.wraps(handler)
         def tracked(*args: Any, **kwargs: Any) -> Any:
-            with self._flushed_if_needed(), reporting(self._delivery([*args, *kwargs.values()])):
-                return handler(*args, **kwargs)
+            try:
+                with reporting(self._delivery([*args, *kwargs.values()])):
+                    return handler(*args, **kwargs)
+            finally:
+                if self._may_be_frozen():
+                    self._outbox.flush(patient=False)
 
         @functools.wraps(handler)
         async def tracked_async(*args: Any, **kwargs: Any) -> Any:
@@ -197,22 +201,12 @@ class Tracker:
 
         return cast(Handler, tracked_async if inspect.iscoroutinefunction(handler) else tracked)
 
-    @contextmanager
-    def _consuming(self, delivery: Delivery) -> Iterator[None]:
-        self._emit(delivery.id, "delivered", stamp=delivery.stamp)
-        outcome = "failed"
-        try:
-            with watched_attempt() as attempt:
-                yield
-            if not attempt.forwarded:
-                outcome = "processed"
-        finally:
-            self._emit(delivery.id, outcome, stamp=delivery.stamp)
+    def _consuming(self, delivery: Delivery) -> AbstractContextManager[None]:
+        return Attempt(lambda stage: self._emit(delivery.id, stage, stamp=delivery.stamp))
 
-    @contextmanager
-    def _receiving_reply(self, delivery: Delivery) -> Iterator[None]:
+    def _receiving_reply(self, delivery: Delivery) -> AbstractContextManager[None]:
         self._emit(delivery.id, "reply_received")
-        yield
+        return nullcontext()
 
     def _delivery(self, candidates: Sequence[object]) -> Delivery:
         delivery = delivery_among(candidates)
