@@ -1,6 +1,6 @@
 AWSTemplateFormatVersion: "2010-09-09"
 Transform: AWS::Serverless-2016-10-31
-Description: Redriver retries, parks and replays failed queue messages.
+Description: Redriver retries, parks and replays failed queue messages, and reports lost ones.
 
 Metadata:
   cfn-lint:
@@ -16,7 +16,13 @@ Metadata:
       - Label: {default: Alerts}
         Parameters: [AlertEmail, BacklogAgeAlarmSeconds]
       - Label: {default: Retention}
-        Parameters: [CounterRetentionDays, DiscardRetentionDays, ArchiveRetentionDays, LogRetentionDays]
+        Parameters:
+          - CounterRetentionDays
+          - SlaRetentionDays
+          - CopyRetentionDays
+          - DiscardRetentionDays
+          - ArchiveRetentionDays
+          - LogRetentionDays
       - Label: {default: Adopting the data of a deleted stack}
         Parameters: [ExistingTableName, ExistingTableStreamArn, ExistingBucketName]
 
@@ -27,7 +33,7 @@ Parameters:
     Default: "1"
     AllowedPattern: "[1-9]|[1-5][0-9]|60"
     ConstraintDescription: must be a whole number from 1 to 60
-    Description: Minutes between runs of the drain, from 1 to 60.
+    Description: Minutes between runs of the drain, and of the sweep, from 1 to 60.
   QueueArns:
     Type: String
     Default: ""
@@ -68,7 +74,7 @@ Parameters:
     Default: ""
     AllowedPattern: '|[^@\s,]+@[^@\s,]+'
     ConstraintDescription: must be one e-mail address
-    Description: An address to subscribe to alarms and to digests of parked messages.
+    Description: An address to subscribe to alarms and to digests of parked and overdue messages.
   BacklogAgeAlarmSeconds:
     Type: Number
     Default: 900
@@ -82,12 +88,24 @@ Parameters:
     Description: >-
       Days that a finished record stays in the table before it is archived. At least 29, so that
       a counter outlives a message that spends 14 days in each of its two queues.
+  SlaRetentionDays:
+    Type: String
+    Default: "1"
+    AllowedPattern: "[1-9][0-9]{0,3}"
+    ConstraintDescription: must be a whole number from 1 to 9999
+    Description: Days that a finished SLA record stays in the table before it is archived.
+  CopyRetentionDays:
+    Type: String
+    Default: "14"
+    AllowedPattern: "forever|[1-9][0-9]{0,3}"
+    ConstraintDescription: must be a whole number from 1 to 9999, or forever
+    Description: Days to keep a producer's copy of a tracked message, for redriver resend, or forever.
   DiscardRetentionDays:
     Type: String
     Default: "30"
     AllowedPattern: "forever|[1-9][0-9]{0,3}"
     ConstraintDescription: must be a whole number from 1 to 9999, or forever
-    Description: Days to keep a message that a rule discarded, or forever.
+    Description: Days to keep a message that a rule discarded, and a malformed receipt, or forever.
   ArchiveRetentionDays:
     Type: String
     Default: forever
@@ -141,6 +159,7 @@ Conditions:
   InVpc: !Not [!Equals [!Ref SubnetIds, ""]]
   HasAlertEmail: !Not [!Equals [!Ref AlertEmail, ""]]
   DiscardsExpire: !Not [!Equals [!Ref DiscardRetentionDays, forever]]
+  CopiesExpire: !Not [!Equals [!Ref CopyRetentionDays, forever]]
   ArchiveExpires: !Not [!Equals [!Ref ArchiveRetentionDays, forever]]
 
 Globals:
@@ -154,6 +173,15 @@ Globals:
       Variables:
         REDRIVER_STACK: !Ref AWS::StackName
         REDRIVER_BUCKET: !If [CreatesStorage, !Ref Bucket, !Ref ExistingBucketName]
+        REDRIVER_TABLE: !If [CreatesStorage, !Ref Table, !Ref ExistingTableName]
+        REDRIVER_TOPIC_ARN: !Ref AlertTopic
+        REDRIVER_RECEIPTS_QUEUE: !Ref ReceiptsQueue
+        REDRIVER_SCHEDULE_MINUTES: !Ref ScheduleMinutes
+        REDRIVER_DEFAULT_RETRY_QUEUE: !Ref DefaultRetryQueue
+        REDRIVER_DEFAULT_SOURCE_QUEUE: !Ref DefaultSourceQueue
+        REDRIVER_COUNTER_RETENTION_DAYS: !Ref CounterRetentionDays
+        REDRIVER_DISCARD_RETENTION_DAYS: !Ref DiscardRetentionDays
+        REDRIVER_SLA_RETENTION_DAYS: !Ref SlaRetentionDays
 
 Resources:
   # ---- Storage: outlives the stack, unless the very first deployment rolls back ----
@@ -229,6 +257,22 @@ Resources:
               NoncurrentVersionExpiration: {NoncurrentDays: 1}
             - !Ref AWS::NoValue
           - !If
+            - DiscardsExpire
+            - Id: malformed-receipt-retention
+              Status: Enabled
+              Prefix: receipts/malformed/
+              ExpirationInDays: !Ref DiscardRetentionDays
+              NoncurrentVersionExpiration: {NoncurrentDays: 1}
+            - !Ref AWS::NoValue
+          - !If
+            - CopiesExpire
+            - Id: copy-retention
+              Status: Enabled
+              Prefix: copies/
+              ExpirationInDays: !Ref CopyRetentionDays
+              NoncurrentVersionExpiration: {NoncurrentDays: 1}
+            - !Ref AWS::NoValue
+          - !If
             - ArchiveExpires
             - Id: archive-retention
               Status: Enabled
@@ -287,6 +331,8 @@ Resources:
     Properties:
       Description: !Sub Encrypts the alert topic of ${AWS::StackName}
       EnableKeyRotation: true
+      # The longest period. Each rotation adds a monthly charge, and SNS keeps an alert only until it is sent.
+      RotationPeriodInDays: 2560
       PendingWindowInDays: 7
       KeyPolicy:
         Version: "2012-10-17"
@@ -410,15 +456,6 @@ Resources:
       VpcConfig:
         SubnetIds: !If [InVpc, !Split [",", !Ref SubnetIds], []]
         SecurityGroupIds: !If [InVpc, !Split [",", !Ref SecurityGroupIds], []]
-      Environment:
-        Variables:
-          REDRIVER_TABLE: !If [CreatesStorage, !Ref Table, !Ref ExistingTableName]
-          REDRIVER_TOPIC_ARN: !Ref AlertTopic
-          REDRIVER_SCHEDULE_MINUTES: !Ref ScheduleMinutes
-          REDRIVER_DEFAULT_RETRY_QUEUE: !Ref DefaultRetryQueue
-          REDRIVER_DEFAULT_SOURCE_QUEUE: !Ref DefaultSourceQueue
-          REDRIVER_COUNTER_RETENTION_DAYS: !Ref CounterRetentionDays
-          REDRIVER_DISCARD_RETENTION_DAYS: !Ref DiscardRetentionDays
       # The next tick does the work of a missed one, so a late or repeated run would only pile up.
       EventInvokeConfig:
         MaximumRetryAttempts: 0
@@ -462,6 +499,7 @@ Resources:
                 Effect: Allow
                 Action:
                   - dynamodb:BatchGetItem
+                  - dynamodb:BatchWriteItem
                   - dynamodb:DeleteItem
                   - dynamodb:PutItem
                   - dynamodb:Query
@@ -552,6 +590,215 @@ Resources:
                 Action: [kms:Decrypt, kms:GenerateDataKey*]
                 Resource: !GetAtt AlertKey.Arn
 
+  # ---- Tracking: receipts, and the sweep for overdue stages ----
+
+  # No redrive policy: a malformed receipt goes to the bucket, and any other must wait out an outage.
+  ReceiptsQueue:
+    Type: AWS::SQS::Queue
+    DeletionPolicy: Delete
+    UpdateReplacePolicy: Delete
+    Properties:
+      SqsManagedSseEnabled: true
+      MessageRetentionPeriod: 1209600
+      # Six times the function's timeout, as Lambda advises.
+      VisibilityTimeout: 180
+
+  # Both functions take in receipts.
+  RecordReceiptsPolicy:
+    Type: AWS::IAM::ManagedPolicy
+    Properties:
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Sid: TakeReceipts
+            Effect: Allow
+            Action:
+              - sqs:ChangeMessageVisibility
+              - sqs:DeleteMessage
+              - sqs:GetQueueAttributes
+              - sqs:GetQueueUrl
+              - sqs:ReceiveMessage
+            Resource: !GetAtt ReceiptsQueue.Arn
+          - Sid: KeepLedger
+            Effect: Allow
+            Action:
+              - dynamodb:BatchGetItem
+              - dynamodb:BatchWriteItem
+              - dynamodb:DeleteItem
+              - dynamodb:PutItem
+              - dynamodb:Query
+              - dynamodb:UpdateItem
+            Resource: !Sub
+              - arn:${AWS::Partition}:dynamodb:${AWS::Region}:${AWS::AccountId}:table/${Name}
+              - Name: !If [CreatesStorage, !Ref Table, !Ref ExistingTableName]
+          - Sid: ListKeys
+            Effect: Allow
+            Action: s3:ListBucket
+            Resource: !Sub
+              - arn:${AWS::Partition}:s3:::${Name}
+              - Name: !If [CreatesStorage, !Ref Bucket, !Ref ExistingBucketName]
+          - Sid: ReadConfiguration
+            Effect: Allow
+            Action: s3:GetObject
+            Resource: !Sub
+              - arn:${AWS::Partition}:s3:::${Name}/config/*
+              - Name: !If [CreatesStorage, !Ref Bucket, !Ref ExistingBucketName]
+          - Sid: KeepMalformedReceipts
+            Effect: Allow
+            Action: s3:PutObject
+            Resource: !Sub
+              - arn:${AWS::Partition}:s3:::${Name}/receipts/*
+              - Name: !If [CreatesStorage, !Ref Bucket, !Ref ExistingBucketName]
+
+  ReceiptsFunction:
+    Type: AWS::Serverless::Function
+    Properties:
+      Description: Turns receipts into SLA records
+      CodeUri: functions/receipts
+      Role: !GetAtt ReceiptsRole.Arn
+      MemorySize: 512
+      Timeout: 30
+      LoggingConfig: {LogGroup: !Ref ReceiptsLogGroup}
+      Events:
+        Arrivals:
+          Type: SQS
+          Properties:
+            Queue: !GetAtt ReceiptsQueue.Arn
+            BatchSize: 100
+            MaximumBatchingWindowInSeconds: 1
+            # Without this, Lambda would delete the receipts that the function reports as failed.
+            FunctionResponseTypes: [ReportBatchItemFailures]
+            # Receipts about one message come together, so more writers would mostly conflict.
+            ScalingConfig: {MaximumConcurrency: 4}
+
+  ReceiptsLogGroup:
+    Type: AWS::Logs::LogGroup
+    DeletionPolicy: Delete
+    UpdateReplacePolicy: Delete
+    Properties:
+      RetentionInDays: !Ref LogRetentionDays
+
+  ReceiptsRole:
+    Type: AWS::IAM::Role
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Principal: {Service: lambda.amazonaws.com}
+            Action: sts:AssumeRole
+      ManagedPolicyArns: [!Ref RecordReceiptsPolicy]
+      Policies:
+        - PolicyName: receipts
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Sid: WriteLogs
+                Effect: Allow
+                Action: [logs:CreateLogStream, logs:PutLogEvents]
+                Resource: !GetAtt ReceiptsLogGroup.Arn
+
+  SweepFunction:
+    Type: AWS::Serverless::Function
+    Properties:
+      Description: Takes in waiting receipts, then reports stages that are overdue
+      CodeUri: functions/sweep
+      Role: !GetAtt SweepRole.Arn
+      MemorySize: 256
+      Timeout: 120
+      LoggingConfig: {LogGroup: !Ref SweepLogGroup}
+      # It also reads receipts from queues on brokers.
+      VpcConfig:
+        SubnetIds: !If [InVpc, !Split [",", !Ref SubnetIds], []]
+        SecurityGroupIds: !If [InVpc, !Split [",", !Ref SecurityGroupIds], []]
+      EventInvokeConfig:
+        MaximumRetryAttempts: 0
+        MaximumEventAgeInSeconds: 60
+      Events:
+        Tick:
+          Type: Schedule
+          Properties:
+            Schedule: !If [RunsEveryMinute, rate(1 minute), !Sub "rate(${ScheduleMinutes} minutes)"]
+
+  SweepLogGroup:
+    Type: AWS::Logs::LogGroup
+    DeletionPolicy: Delete
+    UpdateReplacePolicy: Delete
+    Properties:
+      RetentionInDays: !Ref LogRetentionDays
+
+  SweepRole:
+    Type: AWS::IAM::Role
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Principal: {Service: lambda.amazonaws.com}
+            Action: sts:AssumeRole
+      ManagedPolicyArns:
+        - !Ref RecordReceiptsPolicy
+        - !If [InVpc, !Ref VpcPolicy, !Ref AWS::NoValue]
+        - !If [HasSecretArns, !Ref SecretsPolicy, !Ref AWS::NoValue]
+      Policies:
+        - PolicyName: sweep
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Sid: WriteLogs
+                Effect: Allow
+                Action: [logs:CreateLogStream, logs:PutLogEvents]
+                Resource: !GetAtt SweepLogGroup.Arn
+              - Sid: FindOverdueStages
+                Effect: Allow
+                Action: dynamodb:Query
+                Resource: !Sub
+                  - arn:${AWS::Partition}:dynamodb:${AWS::Region}:${AWS::AccountId}:table/${Name}/index/due
+                  - Name: !If [CreatesStorage, !Ref Table, !Ref ExistingTableName]
+              - Sid: PublishAlerts
+                Effect: Allow
+                Action: sns:Publish
+                Resource: !Ref AlertTopic
+              - Sid: EncryptAlerts
+                Effect: Allow
+                Action: [kms:Decrypt, kms:GenerateDataKey*]
+                Resource: !GetAtt AlertKey.Arn
+
+  # For the roles of your own producers and consumers. Nothing in this stack uses it.
+  SdkPolicy:
+    Type: AWS::IAM::ManagedPolicy
+    Properties:
+      Description: Send receipts, tracked messages and failures with the Redriver SDK
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Sid: SendToStackQueues
+            Effect: Allow
+            Action: [sqs:GetQueueAttributes, sqs:GetQueueUrl, sqs:SendMessage]
+            Resource: [!GetAtt ReceiptsQueue.Arn, !GetAtt DefaultRetryQueue.Arn, !GetAtt DefaultSourceQueue.Arn]
+          - Sid: KeepCopies
+            Effect: Allow
+            Action: s3:PutObject
+            Resource: !Sub
+              - arn:${AWS::Partition}:s3:::${Name}/copies/*
+              - Name: !If [CreatesStorage, !Ref Bucket, !Ref ExistingBucketName]
+          - !If
+            - HasQueueArns
+            - Sid: SendToGrantedQueues
+              Effect: Allow
+              Action: [sqs:GetQueueAttributes, sqs:GetQueueUrl, sqs:SendMessage]
+              Resource: !Split [",", !Ref QueueArns]
+            - !Ref AWS::NoValue
+          - !If
+            - HasKmsKeyArns
+            - Sid: UseQueueKeys
+              Effect: Allow
+              Action: [kms:Decrypt, kms:GenerateDataKey]
+              Resource: !Split [",", !Ref KmsKeyArns]
+              Condition:
+                StringLike: {kms:ViaService: sqs.*.amazonaws.com}
+            - !Ref AWS::NoValue
+
   # ---- Archive ----
 
   ArchiveFunction:
@@ -639,6 +886,9 @@ Resources:
                 Action: s3:PutObject
                 Resource:
                   - !Sub
+                    - arn:${AWS::Partition}:s3:::${Name}/copies/*
+                    - Name: !If [CreatesStorage, !Ref Bucket, !Ref ExistingBucketName]
+                  - !Sub
                     - arn:${AWS::Partition}:s3:::${Name}/config/*
                     - Name: !If [CreatesStorage, !Ref Bucket, !Ref ExistingBucketName]
                   - !Sub
@@ -651,8 +901,100 @@ Resources:
                     - arn:${AWS::Partition}:s3:::${Name}/parked/*
                     - Name: !If [CreatesStorage, !Ref Bucket, !Ref ExistingBucketName]
 
+  # ---- The archive in Athena. Partitions are projected from the date, so no crawler is needed ----
+
+  # CloudFormation names it, since a stack's name may have capitals and a database's may not.
+  ArchiveDatabase:
+    Type: AWS::Glue::Database
+    Properties:
+      CatalogId: !Ref AWS::AccountId
+      DatabaseInput:
+        Description: !Sub The archive of ${AWS::StackName}
+
+  SlaArchiveTable:
+    Type: AWS::Glue::Table
+    Properties:
+      CatalogId: !Ref AWS::AccountId
+      DatabaseName: !Ref ArchiveDatabase
+      TableInput:
+        Name: sla
+        Description: Finished SLA records. A line can be stored twice, with the same record_id
+        TableType: EXTERNAL_TABLE
+        PartitionKeys: [{Name: dt, Type: string}]
+        Parameters:
+          classification: json
+          projection.enabled: "true"
+          projection.dt.type: date
+          projection.dt.format: yyyy-MM-dd
+          projection.dt.range: 2026-01-01,NOW
+          projection.dt.interval: "1"
+          projection.dt.interval.unit: DAYS
+        StorageDescriptor:
+          Location: !Sub
+            - s3://${Name}/archive/sla/
+            - Name: !If [CreatesStorage, !Ref Bucket, !Ref ExistingBucketName]
+          InputFormat: org.apache.hadoop.mapred.TextInputFormat
+          OutputFormat: org.apache.hadoop.hive.ql.io.HiveIgnoreKeyTextOutputFormat
+          SerdeInfo:
+            SerializationLibrary: org.openx.data.jsonserde.JsonSerDe
+            Parameters: {case.insensitive: "false"}
+          Columns:
+            - {Name: v, Type: int}
+            - {Name: record_id, Type: string}
+            - {Name: kind, Type: string}
+            - {Name: interface, Type: string}
+            - {Name: id, Type: string}
+            - {Name: at, Type: double}
+            - {Name: stages, Type: "map<string,double>"}
+            - {Name: limits, Type: "map<string,double>"}
+            - {Name: outcome, Type: string}
+            - {Name: business_ids, Type: array<string>}
+
+  StoryArchiveTable:
+    Type: AWS::Glue::Table
+    Properties:
+      CatalogId: !Ref AWS::AccountId
+      DatabaseName: !Ref ArchiveDatabase
+      TableInput:
+        Name: story
+        Description: Histories of failed messages. A line can be stored twice, with the same record_id
+        TableType: EXTERNAL_TABLE
+        PartitionKeys: [{Name: dt, Type: string}]
+        Parameters:
+          classification: json
+          projection.enabled: "true"
+          projection.dt.type: date
+          projection.dt.format: yyyy-MM-dd
+          projection.dt.range: 2026-01-01,NOW
+          projection.dt.interval: "1"
+          projection.dt.interval.unit: DAYS
+        StorageDescriptor:
+          Location: !Sub
+            - s3://${Name}/archive/story/
+            - Name: !If [CreatesStorage, !Ref Bucket, !Ref ExistingBucketName]
+          InputFormat: org.apache.hadoop.mapred.TextInputFormat
+          OutputFormat: org.apache.hadoop.hive.ql.io.HiveIgnoreKeyTextOutputFormat
+          SerdeInfo:
+            SerializationLibrary: org.openx.data.jsonserde.JsonSerDe
+            Parameters: {case.insensitive: "false"}
+          Columns:
+            - {Name: v, Type: int}
+            - {Name: record_id, Type: string}
+            - {Name: kind, Type: string}
+            - {Name: interface, Type: string}
+            - {Name: id, Type: string}
+            - {Name: at, Type: double}
+            - {Name: started_at, Type: double}
+            - {Name: generation, Type: int}
+            - {Name: redrives, Type: int}
+            - {Name: outcome, Type: string}
+            - {Name: business_ids, Type: "map<string,string>"}
+            - Name: history
+              Type: "array<struct<at:double,outcome:string,generation:int,attempt:int,failures:int,\
+                rule:string,reason:string,error_type:string,error_text:string>>"
+
   # ---- Alarms ----
-  # Every run reports its metrics, zeros included. Alarms on them ignore the gaps between runs,
+  # Every drain reports its metrics, zeros included. Alarms on them ignore the gaps between runs,
   # so that one incident is one notification on any schedule.
 
   ParkedMessagesAlarm:
@@ -697,11 +1039,12 @@ Resources:
     Properties:
       AlarmName: !Sub ${AWS::StackName}-drain-errors
       AlarmDescription: !Sub >-
-        A broker is down or refused the login, or the drain could not use a queue, a secret, the table,
+        A broker is down or refused the login, or a function could not use a queue, a secret, the table,
         the bucket or the topic. The messages concerned wait for a later run, and other interfaces go on.
-        First read the errors in the log group ${DrainLogGroup}. If access was denied, add the resource to
-        the parameter QueueArns, SecretArns or KmsKeyArns. If a connection timed out, check the broker's
-        state, and the routes and rules of SubnetIds and SecurityGroupIds.
+        First read the errors in the log group ${DrainLogGroup}, then in ${SweepLogGroup} and
+        ${ReceiptsLogGroup}. If access was denied, add the resource to the parameter QueueArns, SecretArns
+        or KmsKeyArns. If a connection timed out, check the broker's state, and the routes and rules of
+        SubnetIds and SecurityGroupIds.
       Namespace: Redriver
       MetricName: Errors
       Dimensions: [{Name: Stack, Value: !Ref AWS::StackName}]
@@ -790,6 +1133,119 @@ Resources:
       TreatMissingData: notBreaching
       AlarmActions: [!Ref AlertTopic]
 
+  # Tracking reports no zeros, so that a stack without receipts pays for none of its metrics.
+
+  SlaBreachesAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmName: !Sub ${AWS::StackName}-sla-breaches
+      AlarmDescription: !Sub >-
+        Tracked messages did not reach a stage in time. The digest on this topic says where each one
+        stopped. First run `redriver --stack ${AWS::StackName} trace ID` with an id from the digest.
+      Namespace: Redriver
+      MetricName: SlaBreaches
+      Dimensions: [{Name: Stack, Value: !Ref AWS::StackName}]
+      Statistic: Sum
+      Period: 300
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: notBreaching
+      AlarmActions: [!Ref AlertTopic]
+
+  ReceiptLagAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmName: !Sub ${AWS::StackName}-receipt-lag
+      AlarmDescription: !Sub >-
+        Receipts waited over five minutes to be recorded, and breaches are reported late while they do.
+        First check ${ReceiptsFunction} for errors and throttling.
+      Namespace: Redriver
+      MetricName: ReceiptLagSeconds
+      Dimensions: [{Name: Stack, Value: !Ref AWS::StackName}]
+      Statistic: Maximum
+      Period: 300
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 300
+      TreatMissingData: notBreaching
+      AlarmActions: [!Ref AlertTopic]
+
+  MalformedReceiptsAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmName: !Sub ${AWS::StackName}-malformed-receipts
+      AlarmDescription: >-
+        Receipts could not be read, so their messages may be reported as lost. First read the reason in the
+        newest object under receipts/malformed/ in the bucket, and correct the sender.
+      Namespace: Redriver
+      MetricName: MalformedReceipts
+      Dimensions: [{Name: Stack, Value: !Ref AWS::StackName}]
+      Statistic: Sum
+      Period: 300
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: notBreaching
+      AlarmActions: [!Ref AlertTopic]
+
+  ReceiptsCrashedAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmName: !Sub ${AWS::StackName}-receipts-crashed
+      AlarmDescription: !Sub >-
+        The function that records receipts crashed or timed out. Its batch returns to the queue, which keeps
+        receipts for 14 days. First read the error in the log group ${ReceiptsLogGroup}.
+      Namespace: AWS/Lambda
+      MetricName: Errors
+      Dimensions: [{Name: FunctionName, Value: !Ref ReceiptsFunction}]
+      Statistic: Sum
+      Period: 300
+      EvaluationPeriods: 2
+      DatapointsToAlarm: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: notBreaching
+      AlarmActions: [!Ref AlertTopic]
+
+  SweepCrashedAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmName: !Sub ${AWS::StackName}-sweep-crashed
+      AlarmDescription: !Sub >-
+        A sweep crashed, timed out or ran out of memory. What it had not reported is left for a later one.
+        First read the end of that run in the log group ${SweepLogGroup}.
+      Namespace: AWS/Lambda
+      MetricName: Errors
+      Dimensions: [{Name: FunctionName, Value: !Ref SweepFunction}]
+      Statistic: Sum
+      Period: 300
+      EvaluationPeriods: 2
+      DatapointsToAlarm: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: notBreaching
+      AlarmActions: [!Ref AlertTopic]
+
+  SweepSilentAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmName: !Sub ${AWS::StackName}-sweep-silent
+      AlarmDescription: !Sub >-
+        The sweep has not run for five schedule intervals, so lost messages go unreported. First check that
+        the schedule of ${SweepFunction} is enabled and that the function is not throttled. A new stack is
+        in this state until its first sweep.
+      Namespace: AWS/Lambda
+      MetricName: Invocations
+      Dimensions: [{Name: FunctionName, Value: !Ref SweepFunction}]
+      Statistic: Sum
+      Period: 300
+      EvaluationPeriods: !Ref ScheduleMinutes
+      ComparisonOperator: LessThanThreshold
+      Threshold: 1
+      TreatMissingData: breaching
+      AlarmActions: [!Ref AlertTopic]
+
   # ---- Dashboard ----
 
   Dashboard:
@@ -841,7 +1297,28 @@ Resources:
             "metrics": [
               ["Redriver", "Archived", "Stack", "${AWS::StackName}"],
               ["AWS/Lambda", "Errors", "FunctionName", "${ArchiveFunction}"],
-              ["AWS/Lambda", "IteratorAge", "FunctionName", "${ArchiveFunction}", {"stat": "Maximum", "yAxis": "right"}]]}}
+              ["AWS/Lambda", "IteratorAge", "FunctionName", "${ArchiveFunction}", {"stat": "Maximum", "yAxis": "right"}]]}},
+          {"type": "metric", "width": 12, "height": 6, "properties": {
+            "title": "Receipts, breaches, and lag in seconds", "region": "${AWS::Region}", "stat": "Sum", "period": 300,
+            "metrics": [
+              ["Redriver", "Receipts", "Stack", "${AWS::StackName}"],
+              ["Redriver", "MalformedReceipts", "Stack", "${AWS::StackName}"],
+              ["Redriver", "SlaBreaches", "Stack", "${AWS::StackName}"],
+              ["Redriver", "ReceiptLagSeconds", "Stack", "${AWS::StackName}", {"stat": "Maximum", "yAxis": "right"}]]}},
+          {"type": "metric", "width": 12, "height": 6, "properties": {
+            "title": "Seconds to each stage (p95)", "region": "${AWS::Region}",
+            "metrics": [[{"id": "latency", "expression":
+              "SEARCH('{Redriver,Interface,Stack,Stage} MetricName=\"StageLatencySeconds\" Stack=\"${AWS::StackName}\"', 'p95', 300)"}]]}},
+          {"type": "metric", "width": 12, "height": 6, "properties": {
+            "title": "Breaches, by interface", "region": "${AWS::Region}",
+            "metrics": [[{"id": "breaches", "expression":
+              "SEARCH('{Redriver,Interface,Stack} MetricName=\"SlaBreaches\" Stack=\"${AWS::StackName}\"', 'Sum', 300)"}]]}},
+          {"type": "metric", "width": 12, "height": 6, "properties": {
+            "title": "Tracking runs and crashes", "region": "${AWS::Region}", "stat": "Sum", "period": 300,
+            "metrics": [
+              ["AWS/Lambda", "Invocations", "FunctionName", "${SweepFunction}", {"label": "Sweeps"}],
+              ["AWS/Lambda", "Errors", "FunctionName", "${SweepFunction}", {"label": "Sweep crashes"}],
+              ["AWS/Lambda", "Errors", "FunctionName", "${ReceiptsFunction}", {"label": "Receipts crashes"}]]}}
         ]}
 
 Outputs:
@@ -863,6 +1340,14 @@ Outputs:
   DefaultSourceQueueUrl:
     Description: The source queue of the interface named default
     Value: !Ref DefaultSourceQueue
+  ReceiptsQueueUrl:
+    Description: Where producers and consumers send receipts
+    Value: !Ref ReceiptsQueue
+  SdkPolicyArn:
+    Description: A policy to attach to the roles of producers and consumers that use the SDK
+    Value: !Ref SdkPolicy
+    Export:
+      Name: !Sub ${AWS::StackName}-SdkPolicyArn
   GrantedQueueArns:
     Description: The queues that the drain may use, separated by commas
     Value: !If
@@ -878,12 +1363,24 @@ Outputs:
   DiscardRetentionDays:
     Description: Days that a discarded message is kept, or forever
     Value: !Ref DiscardRetentionDays
+  SlaRetentionDays:
+    Description: Days that a finished SLA record stays in the table
+    Value: !Ref SlaRetentionDays
   DrainFunctionName:
-    Description: The scheduled function
+    Description: The scheduled function that retries failures
     Value: !Ref DrainFunction
+  ReceiptsFunctionName:
+    Description: The function that reads the receipts queue
+    Value: !Ref ReceiptsFunction
+  SweepFunctionName:
+    Description: The scheduled function that reports overdue stages
+    Value: !Ref SweepFunction
   ArchiveFunctionName:
     Description: The function that reads the table's stream
     Value: !Ref ArchiveFunction
+  ArchiveDatabaseName:
+    Description: The Glue database in which Athena finds the archive
+    Value: !Ref ArchiveDatabase
   DashboardName:
     Description: The CloudWatch dashboard
     Value: !Ref Dashboard

@@ -4,8 +4,10 @@ import argparse
 import json
 import sys
 import tempfile
+import time
 from pathlib import Path
 
+from redriver.core.receipts import Receipt
 from redriver.local.aws import EmbeddedAws
 from redriver.local.provision import provision
 from scripts import runtime, template
@@ -24,7 +26,7 @@ def function_ids() -> dict[str, str]:
 
 
 def provision_sample_stack(aws: EmbeddedAws) -> dict[str, str]:
-    """A stack with default parameters, whose retry queue has one message to redrive and one to park."""
+    """A stack with default parameters, and waiting: a message to redrive, one to park, and a receipt."""
     parameters = template.load()["Parameters"]
     with aws.activated():
         variables = provision() | {
@@ -32,6 +34,7 @@ def provision_sample_stack(aws: EmbeddedAws) -> dict[str, str]:
             "REDRIVER_SCHEDULE_MINUTES": parameters["ScheduleMinutes"]["Default"],
             "REDRIVER_COUNTER_RETENTION_DAYS": parameters["CounterRetentionDays"]["Default"],
             "REDRIVER_DISCARD_RETENTION_DAYS": parameters["DiscardRetentionDays"]["Default"],
+            "REDRIVER_SLA_RETENTION_DAYS": parameters["SlaRetentionDays"]["Default"],
         }
     for order, error_type in enumerate(["NonMappingError", "MappingError"], start=1001):
         aws.client("sqs").send_message(
@@ -42,6 +45,10 @@ def provision_sample_stack(aws: EmbeddedAws) -> dict[str, str]:
                 "RetryCount": {"DataType": "Number", "StringValue": "1"},
             },
         )
+    aws.client("sqs").send_message(
+        QueueUrl=variables["REDRIVER_RECEIPTS_QUEUE"],
+        MessageBody=Receipt("default", "order-1003", "sent", time.time()).to_json(),
+    )
     return variables
 
 

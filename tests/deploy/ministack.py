@@ -3,6 +3,7 @@
 import json
 import sys
 import time
+import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -57,7 +58,9 @@ def adapt_to_ministack(build: Path) -> Path:
     # MiniStack is reached over plain HTTP.
     del resources["BucketTlsPolicy"]
     # MiniStack demands batch actions that IAM does not have. Each follows the real action that covers it.
-    for statement in resources["DrainRole"]["Properties"]["Policies"][0]["PolicyDocument"]["Statement"]:
+    policies = [resources["RecordReceiptsPolicy"]["Properties"]]
+    policies += resources["DrainRole"]["Properties"]["Policies"]
+    for statement in (each for policy in policies for each in policy["PolicyDocument"]["Statement"]):
         actions = (statement["Fn::If"][1] if "Fn::If" in statement else statement)["Action"]
         for action in ("sqs:SendMessage", "sqs:DeleteMessage", "sqs:ChangeMessageVisibility"):
             if action in actions:
@@ -140,6 +143,22 @@ class Stack:
         return {
             name: total for name, total in self.invoke("DrainFunctionName", "drain.json").items() if total
         }
+
+    def inbox(self) -> str:
+        """The URL of a new queue that receives what is published to the topic."""
+        url = self.account.sqs.create_queue(QueueName=f"inbox-{uuid.uuid4()}")["QueueUrl"]
+        arn = self.account.sqs.get_queue_attributes(QueueUrl=url, AttributeNames=["QueueArn"])["Attributes"][
+            "QueueArn"
+        ]
+        allow = {
+            "Effect": "Allow",
+            "Principal": {"Service": "sns.amazonaws.com"},
+            "Action": "sqs:SendMessage",
+        }
+        policy = {"Version": "2012-10-17", "Statement": [allow | {"Resource": arn}]}
+        self.account.sqs.set_queue_attributes(QueueUrl=url, Attributes={"Policy": json.dumps(policy)})
+        self.account.sns.subscribe(TopicArn=self.outputs["TopicArn"], Protocol="sqs", Endpoint=arn)
+        return url
 
     def cli(self, *arguments: str | Path) -> CompletedProcess[str]:
         command = Path(sys.executable).with_name("redriver")

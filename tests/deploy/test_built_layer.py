@@ -25,13 +25,23 @@ RESPONSES = {
         "errors": 0,
     },
     "archive": {"archived": 1},
+    "receipts": {"batchItemFailures": []},
+    "sweep": {"receipts": 1, "breaches": 0, "errors": 0},
 }
 
 
-@pytest.mark.parametrize("function", function_ids())
-def test_make_invoke_runs_each_handler_on_its_event(function):
-    command = [sys.executable, "-m", "scripts.invoke", function, f"events/{function}.json"]
-    assert json.loads(run(*command, env=offline_environment()).stdout) == RESPONSES[function]
+@pytest.mark.parametrize(("function", "logical_id"), function_ids().items())
+def test_each_handler_runs_on_its_event(build, function, logical_id):
+    event = (ROOT / "events" / f"{function}.json").read_bytes()
+    with EmbeddedAws() as aws:
+        variables = provision_sample_stack(aws)
+        invocation = runtime.invoke(build, logical_id, event, endpoint=aws.endpoint_url, variables=variables)
+    assert invocation.response == RESPONSES[function], invocation.log
+
+
+def test_make_invoke_prints_the_response():
+    command = [sys.executable, "-m", "scripts.invoke", "archive", "events/archive.json"]
+    assert json.loads(run(*command, env=offline_environment()).stdout) == RESPONSES["archive"]
 
 
 def test_the_archiver_fails_when_it_cannot_write_so_that_lambda_keeps_the_batch(build):

@@ -8,7 +8,8 @@ from subprocess import CompletedProcess
 
 import pytest
 
-from tests.deploy.ministack import Account, Stack
+from tests.deploy.in_process import receipt
+from tests.deploy.ministack import Account, Stack, eventually
 
 GRANTED = "arn:aws:sqs:us-east-1:000000000000:unused,arn:aws:sqs:us-east-1:000000000000:granted-*"
 SECRETS = "arn:aws:secretsmanager:us-east-1:000000000000:secret:mq/*"
@@ -109,6 +110,42 @@ def test_held_messages_are_released_in_order_from_the_table_and_the_bucket(accou
     assert stack.listed("held") == []
     history = account.s3.list_object_versions(Bucket=stack.outputs["BucketName"], Prefix="held/")
     assert (len(history["Versions"]), len(history["DeleteMarkers"])) == (1, 1)
+
+
+def test_a_receipt_goes_through_the_event_source_and_the_sweep_to_one_breach_digest(account, stack, tmp_path):
+    pair, inbox = create_pair(account, "granted-tracked"), stack.inbox()
+    push(stack, tmp_path, orders={**by_name(pair), "sla": {"delivered": "1m"}})
+    receipts = stack.outputs["ReceiptsQueueUrl"]
+    for body in (receipt("sent", seconds_ago=600, interface="orders", id="order-lost"), "not a receipt"):
+        account.sqs.send_message(QueueUrl=receipts, MessageBody=body)
+
+    # No sweep has run yet, so it is the receipts function that empties the queue.
+    eventually(lambda: account.depth(receipts) == 0)
+
+    assert len(stack.keys("receipts/malformed/")) == 1
+    assert stack.invoke("SweepFunctionName", "sweep.json") == {"receipts": 0, "breaches": 1, "errors": 0}
+    assert stack.invoke("SweepFunctionName", "sweep.json") == {"receipts": 0, "breaches": 0, "errors": 0}
+    alerts = [json.loads(each["Body"])["Message"] for each in eventually(lambda: account.take(inbox))]
+    (digest,) = [each for each in alerts if "order-lost" in each]
+    assert "not delivered within 1" in digest
+
+
+def test_the_sweep_takes_in_receipts_itself_while_the_event_source_is_off(account, stack, tmp_path):
+    push(stack, tmp_path, orders=by_name(create_pair(account, "granted-swept")))
+    receipts = stack.outputs["ReceiptsQueueUrl"]
+    mappings = account.functions.list_event_source_mappings(
+        FunctionName=stack.outputs["ReceiptsFunctionName"]
+    )
+    (mapping,) = mappings["EventSourceMappings"]
+    account.functions.update_event_source_mapping(UUID=mapping["UUID"], Enabled=False)
+    try:
+        account.sqs.send_message(
+            QueueUrl=receipts, MessageBody=receipt("sent", seconds_ago=1, interface="orders")
+        )
+        assert stack.invoke("SweepFunctionName", "sweep.json") == {"receipts": 1, "breaches": 0, "errors": 0}
+        assert account.depth(receipts) == 0
+    finally:
+        account.functions.update_event_source_mapping(UUID=mapping["UUID"], Enabled=True)
 
 
 def test_the_archiver_writes_an_expired_record(account, stack):

@@ -4,9 +4,10 @@ import json
 
 import pytest
 
+from redriver.config.environment import OUTPUT_VARIABLES
 from redriver.local.provision import TABLE_SHAPE, TTL_ATTRIBUTE
 from scripts.toolchain import ROOT
-from tests.deploy.resolved import ResolvedStack, accepts
+from tests.deploy.resolved import STACK_NAME, ResolvedStack, accepts
 
 QUEUE = "arn:aws:sqs:us-east-1:123456789012:orders"
 KEY = "arn:aws:kms:us-east-1:123456789012:key/0a1b2c3d-0000-4000-8000-123456789012"
@@ -49,19 +50,21 @@ def test_the_bucket_is_private_versioned_and_encrypted():
     assert statement["Condition"] == {"Bool": {"aws:SecureTransport": "false"}}
 
 
-def test_only_discarded_messages_expire_by_default():
+def test_only_discards_malformed_receipts_and_copies_expire_by_default():
     rules = lifecycle_by_prefix()
     expiring = {
         prefix: rule["ExpirationInDays"] for prefix, rule in rules.items() if "ExpirationInDays" in rule
     }
-    assert expiring == {"discarded/": "30"}
+    assert expiring == {"discarded/": "30", "receipts/malformed/": "30", "copies/": "14"}
 
 
 def test_retention_covers_old_versions_and_spares_parked_messages_and_configuration():
-    rules = lifecycle_by_prefix(ArchiveRetentionDays="400", DiscardRetentionDays="7")
+    rules = lifecycle_by_prefix(ArchiveRetentionDays="400", DiscardRetentionDays="7", CopyRetentionDays="3")
     assert {prefix: rule.get("ExpirationInDays") for prefix, rule in rules.items()} == {
         "archive/": "400",
+        "copies/": "3",
         "discarded/": "7",
+        "receipts/malformed/": "7",
         "held/": None,
         "probe/": None,
     }
@@ -69,18 +72,21 @@ def test_retention_covers_old_versions_and_spares_parked_messages_and_configurat
 
 
 def test_forever_means_no_rule():
-    assert lifecycle_by_prefix(DiscardRetentionDays="forever").keys() == {"held/", "probe/"}
+    rules = lifecycle_by_prefix(DiscardRetentionDays="forever", CopyRetentionDays="forever")
+    assert rules.keys() == {"held/", "probe/"}
 
 
 @pytest.mark.parametrize(("minutes", "rate"), [("1", "rate(1 minute)"), ("5", "rate(5 minutes)")])
-def test_the_schedule_minds_the_plural(minutes, rate):
+@pytest.mark.parametrize("function", ["DrainFunction", "SweepFunction"])
+def test_the_schedule_minds_the_plural(function, minutes, rate):
     stack = ResolvedStack(ScheduleMinutes=minutes)
-    assert stack["DrainFunctionTick"]["ScheduleExpression"] == rate
-    assert stack["DrainFunction"]["Environment"]["Variables"]["REDRIVER_SCHEDULE_MINUTES"] == minutes
+    assert stack[f"{function}Tick"]["ScheduleExpression"] == rate
+    assert stack[function]["Environment"]["Variables"]["REDRIVER_SCHEDULE_MINUTES"] == minutes
 
 
-def test_missed_runs_do_not_pile_up():
-    settings = ResolvedStack()["DrainFunctionEventInvokeConfig"]
+@pytest.mark.parametrize("function", ["DrainFunction", "SweepFunction"])
+def test_missed_runs_do_not_pile_up(function):
+    settings = ResolvedStack()[f"{function}EventInvokeConfig"]
     assert (settings["MaximumRetryAttempts"], settings["MaximumEventAgeInSeconds"]) == (0, 60)
 
 
@@ -89,6 +95,24 @@ def test_the_default_source_queue_hands_failures_to_a_retry_queue_that_keeps_the
     source, retry = stack["DefaultSourceQueue"], stack["DefaultRetryQueue"]
     assert source["RedrivePolicy"]["deadLetterTargetArn"] == "<DefaultRetryQueue.Arn>"
     assert retry["MessageRetentionPeriod"] > source["MessageRetentionPeriod"]
+
+
+def test_a_receipt_that_was_not_recorded_stays_on_its_queue():
+    stack = ResolvedStack()
+    queue, mapping = stack["ReceiptsQueue"], stack["ReceiptsFunctionArrivals"]
+    assert mapping["FunctionResponseTypes"] == ["ReportBatchItemFailures"]
+    assert "FilterCriteria" not in mapping
+    assert "RedrivePolicy" not in queue
+    assert queue["MessageRetentionPeriod"] == 14 * 86400
+    assert queue["VisibilityTimeout"] >= 6 * stack["ReceiptsFunction"]["Timeout"]
+    assert queue["VisibilityTimeout"] > stack["SweepFunction"]["Timeout"]
+
+
+def test_the_cli_finds_in_the_outputs_what_the_functions_find_in_their_variables():
+    stack = ResolvedStack(SlaRetentionDays="3", CounterRetentionDays="40", DiscardRetentionDays="5")
+    from_outputs = {variable: stack.outputs[output] for output, variable in OUTPUT_VARIABLES.items()}
+    del from_outputs["REDRIVER_GRANTED_QUEUES"]
+    assert stack["SweepFunction"]["Environment"]["Variables"] == from_outputs | {"REDRIVER_STACK": STACK_NAME}
 
 
 def matches(pattern: dict, record: dict) -> bool:
@@ -130,7 +154,7 @@ def test_only_functions_that_reach_brokers_join_the_vpc():
 
     assert attached(ResolvedStack()) == {}
     in_vpc = attached(ResolvedStack(SubnetIds="subnet-0a,subnet-0b", SecurityGroupIds="sg-0c"))
-    assert in_vpc.keys() == {"DrainFunction"}
+    assert in_vpc.keys() == {"DrainFunction", "SweepFunction"}
     for settings in in_vpc.values():
         assert settings == {"SubnetIds": ["subnet-0a", "subnet-0b"], "SecurityGroupIds": ["sg-0c"]}
 
@@ -170,6 +194,8 @@ def test_an_address_is_subscribed_only_when_given():
         ("ScheduleMinutes", ["1", "15", "60"], ["0", "01", "1.5", "61"]),
         ("CounterRetentionDays", ["29", "30", "365"], ["28", "29.5", "forever"]),
         ("DiscardRetentionDays", ["1", "forever"], ["0", "", "never"]),
+        ("SlaRetentionDays", ["1", "90"], ["0", "0.5", "forever"]),
+        ("CopyRetentionDays", ["14", "forever"], ["0", "", "never"]),
         ("ArchiveRetentionDays", ["3650", "forever"], ["0", "", "never"]),
         (
             "QueueArns",

@@ -55,7 +55,19 @@ def allows(policy: list[dict], action: str, resource: str) -> bool:
         ("DrainRole", "kms:GenerateDataKey", "<AlertKey.Arn>", f"{KEY}-2"),
         ("DrainRole", "secretsmanager:GetSecretValue", f"{SECRETS}mq/rabbit-a1B2c3", f"{SECRETS}db-a1B2c3"),
         ("DrainRole", "logs:PutLogEvents", "<DrainLogGroup.Arn>", "<ArchiveLogGroup.Arn>"),
+        ("ReceiptsRole", "sqs:DeleteMessage", "<ReceiptsQueue.Arn>", f"{QUEUES}billing"),
+        ("ReceiptsRole", "s3:PutObject", f"{BUCKET}/receipts/malformed/a", f"{BUCKET}/config/a"),
+        ("ReceiptsRole", "dynamodb:Query", TABLE, f"{TABLE}/index/due"),
+        ("SweepRole", "sqs:ReceiveMessage", "<ReceiptsQueue.Arn>", "<DefaultRetryQueue.Arn>"),
+        ("SweepRole", "s3:GetObject", f"{BUCKET}/config/a", f"{BUCKET}/copies/a"),
+        ("SweepRole", "dynamodb:Query", f"{TABLE}/index/due", f"{TABLE}/index/listing"),
+        ("SweepRole", "secretsmanager:GetSecretValue", f"{SECRETS}mq/rabbit-a1B2c3", f"{SECRETS}db-a1B2c3"),
+        ("SweepRole", "kms:GenerateDataKey", "<AlertKey.Arn>", KEY),
+        ("SdkPolicy", "sqs:SendMessage", "<ReceiptsQueue.Arn>", f"{QUEUES}payroll"),
+        ("SdkPolicy", "sqs:SendMessage", f"{QUEUES}orders-retry", f"{QUEUES}billing-2"),
+        ("SdkPolicy", "s3:PutObject", f"{BUCKET}/copies/orders/a", f"{BUCKET}/config/a"),
         ("ArchiveRole", "s3:PutObject", f"{BUCKET}/archive/a", f"{BUCKET}/config/a"),
+        ("ArchiveRole", "s3:PutObject", f"{BUCKET}/archive/a", f"{BUCKET}/copies/a"),
         ("ArchiveRole", "s3:PutObject", f"{BUCKET}/aws/lambda/a", f"{BUCKET}/parked/a"),
         ("ArchiveRole", "dynamodb:GetRecords", "<Table.StreamArn>", f"{TABLE}-2/stream/a"),
     ],
@@ -63,6 +75,16 @@ def allows(policy: list[dict], action: str, resource: str) -> bool:
 def test_a_grant_stops_where_the_job_does(stack, role, action, allowed, refused):
     assert allows(statements(stack, role), action, allowed)
     assert not allows(statements(stack, role), action, refused)
+
+
+def test_users_of_the_sdk_can_read_no_message(stack):
+    actions = {action for each in statements(stack, "SdkPolicy") for action in listed(each["Action"])}
+    assert {action for action in actions if not action.startswith("kms:")} == {
+        "s3:PutObject",
+        "sqs:GetQueueAttributes",
+        "sqs:GetQueueUrl",
+        "sqs:SendMessage",
+    }
 
 
 def test_no_policy_has_an_avoidable_wildcard(stack):
