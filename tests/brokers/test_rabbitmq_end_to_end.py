@@ -122,6 +122,6 @@ def test_a_long_outage_of_a_store_loses_nothing(world, rabbit, operation, when, 
 
     world.faults.clear()
     assert drain(world) == {"received": 1, "parked": 1}
-    assert rabbit.depth(retry) == 0
+    assert (rabbit.depth(retry), len(world.listed())) == (0, 1)
     assert world.replay_all().replayed == 1
     assert [body for body, _ in rabbit.take_all(source)] == [b"order"]

@@ -3,8 +3,9 @@ import os
 import subprocess
 import sys
 
-from redriver.local.demo import read_back
+from redriver.local.demo_retries import read_back
 from redriver.local.demo_shop import CONFIG, Shop
+from redriver.local.demo_stage import Stage
 
 
 def test_the_demo_balances_and_ignores_the_users_aws_settings(world):
@@ -19,8 +20,11 @@ def test_the_demo_balances_and_ignores_the_users_aws_settings(world):
     )
 
     assert demo.returncode == 0, demo.stderr
-    outcomes = [order["outcome"] for order in json.loads(demo.stdout)["orders"]]
+    retries, lost_reply, outage = json.loads(demo.stdout)["acts"]
+    outcomes = [row["outcome"].partition(":")[0] for row in retries["rows"]]
     assert [outcomes.count(name) for name in ("processed", "parked", "discarded")] == [7, 2, 1]
+    assert [row["request"] for row in lost_reply["rows"] if row["sla"] == "breached"] == ["Q-4"]
+    assert outage["rows"][-1]["delivered"] == 40
     assert world.aws.calls.total() == 0
 
 
@@ -33,6 +37,6 @@ def test_the_demo_notices_a_lost_message(world):
     world.drain()
     shop.consume()
 
-    result = read_back(shop, world.application, "an alert")
-    assert not result.balanced
-    assert [each.outcome for each in result.orders].count("LOST") == 6
+    act = read_back(shop, Stage(world.aws, world.application, print))
+    assert not next(iter(act.checks.values()))
+    assert [row["outcome"] for row in act.rows].count("LOST") == 6

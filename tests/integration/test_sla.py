@@ -294,6 +294,7 @@ def test_the_books_balance(world):
             "taken_in": 6,
             "balanced": True,
             "came_back": 1,
+            "flow": "running",
             "sla_open": 1,
             "sla_breached": 0,
         }

@@ -13,6 +13,7 @@ from redriver.cli.session import Session
 from redriver.config.file import parse_config
 from redriver.core import documents
 from redriver.core.stamp import parse_stamp
+from redriver.local.clock import ManualClock
 from redriver.local.provision import provision
 from redriver.services import lookup
 from redriver.services.config_store import ConfigStore
@@ -214,7 +215,8 @@ class World:
         return lambda: [json.loads(body) for body in bodies(self.take("inbox"))]
 
     def cli(self, *arguments, **options):
-        self.clock.advance(1)
+        if isinstance(self.clock, ManualClock):
+            self.clock.advance(1)
         session = Session(clock=self.clock)
         return CliRunner().invoke(
             main,

@@ -20,9 +20,9 @@ def load(tmp_path):
 @pytest.mark.parametrize(
     ("broker", "error"),
     [
-        ("engine: rabbitmq, urls: 'amqp://mq.example'", "urls: would send the password in the clear"),
+        ("engine: rabbitmq, urls: 'amqp://mq.example'", "urls[0]: would send the password in the clear"),
         ("engine: activemq, urls: ['ssl://a', 'tcp://b']", "urls[1]: would send the password in the clear"),
-        ("engine: rabbitmq, urls: 'amqps://me:hunter2@mq.example'", "urls: holds a login"),
+        ("engine: rabbitmq, urls: 'amqps://me:hunter2@mq.example'", "urls[0]: holds a login"),
         ("engine: activemq, urls: 'failover:(ssl://a,ssl://b)'", "starts with ssl:// or tcp://"),
         ("engine: activemq, urls: 'ssl://a:port'", "is not a URL with a host and a port"),
         ("engine: ibmmq, urls: 'ssl://a'", "engine: expected 'rabbitmq' or 'activemq'"),

@@ -17,7 +17,7 @@ _CONFIG = Config(
     connect_timeout=3,
     read_timeout=10,
     retries={"mode": "standard", "total_max_attempts": 3},
-    max_pool_connections=64,
+    max_pool_connections=128,
     parameter_validation=False,
 )
 
@@ -28,15 +28,36 @@ class Clients:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._session: boto3.Session | None = None
-        self._clients: dict[tuple[str, str | None], Any] = {}
+        self._clients: dict[tuple[object, ...], Any] = {}
 
-    def get(self, service: str, region: str | None = None) -> Any:
+    def get(
+        self, service: str, region: str | None = None, one_try_within: tuple[float, float] | None = None
+    ) -> Any:
+        """`one_try_within` is the connect and the read timeout of a client that must not repeat a call."""
         with self._lock:
             self._session = self._session or boto3.Session()
-            key = (service, region or self._session.region_name)
+            region = region or self._session.region_name
+            key, config = (service, region, one_try_within), _CONFIG
             if key not in self._clients:
-                self._clients[key] = self._session.client(service, key[1], config=_CONFIG)  # type: ignore[call-overload]
+                if one_try_within:
+                    connect, read = one_try_within
+                    once = Config(
+                        connect_timeout=connect, read_timeout=read, retries={"total_max_attempts": 1}
+                    )
+                    config = config.merge(once)
+                self._clients[key] = self._session.client(service, region, config=config)  # type: ignore[call-overload]
+                self._clients[key].meta.events.register("before-sign.sqs", _start_a_new_chain)
             return self._clients[key]
+
+
+def _start_a_new_chain(request: Any, **_: object) -> None:
+    """By this header Lambda would stop a message after some 16 invocations. Our own count bounds retries."""
+    del request.headers["X-Amzn-Trace-Id"]
+
+
+def region_of(name_or_arn: str) -> str | None:
+    parts = name_or_arn.split(":")
+    return parts[3] if parts[0] == "arn" and len(parts) > 5 else None
 
 
 def error_code(error: ClientError) -> str:

@@ -32,20 +32,31 @@ class Context(Protocol):
 def drain_handler(event: object, context: Context) -> dict[Figure, int]:
     application = _application(context)
     tally = application.drain(deadline_seconds=context.get_remaining_time_in_millis() / 1000)
-    totals = tally.totals()
-    # Zeros keep the alarms supplied. By interface and queue they are left out, since each series is billed.
     run = {
         "Runs": 1,
         "BacklogAgeSeconds": tally.backlog_age_seconds,
         "QueueDepth": sum(tally.queue_depths.values()),
     }
-    _emit(application, run | _metric_names(totals))
-    for interface, figures in tally.by_interface().items():
-        _emit(application, _metric_names(figures), Interface=interface)
+    _emit_tally(application, tally, run | _not_zero({"BreakersOpen": tally.breakers_open}))
     for queue, depth in tally.queue_depths.items():
         if depth:
             _emit(application, {"QueueDepth": depth}, Queue=queue)
-    return totals
+    return tally.totals()
+
+
+def worker_handler(event: Mapping[str, Any], context: Context) -> dict[Figure, int]:
+    application = _application(context)
+    tally = application.work(str(event["lease"]), context.get_remaining_time_in_millis() / 1000)
+    _emit_tally(application, tally, {})
+    return tally.totals()
+
+
+def intake_handler(event: Mapping[str, Any], context: Context) -> dict[str, list[dict[str, str]]]:
+    application = _application(context)
+    arrivals = [read_event_record(record, application.clock.now()) for record in event["Records"]]
+    failed, tally = application.take_event(arrivals, context.get_remaining_time_in_millis() / 1000)
+    _emit_tally(application, tally, {})
+    return {"batchItemFailures": [{"itemIdentifier": each} for each in failed]}
 
 
 def archive_handler(event: Mapping[str, Any], context: Context) -> dict[str, int]:
@@ -76,6 +87,15 @@ def sweep_handler(event: object, context: Context) -> dict[str, int]:
         "breaches": len(result.breaches),
         "errors": tally.totals()["errors"],
     }
+
+
+def _emit_tally(application: Application, tally: Tally, more: Mapping[str, float]) -> None:
+    # Zeros keep the alarms supplied. Elsewhere they are left out, since each series is billed.
+    totals = _metric_names(tally.totals())
+    recovered = _not_zero({"Recovered": totals.pop("Recovered")})
+    _emit(application, {**more, **totals, **recovered})
+    for interface, figures in tally.by_interface().items():
+        _emit(application, _metric_names(figures), Interface=interface)
 
 
 def _emit_receipts(application: Application, taken: Taken, tally: Tally) -> None:

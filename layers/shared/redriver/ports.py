@@ -6,8 +6,11 @@ from typing import NamedTuple, Protocol
 
 from redriver.core.digest import Alert
 from redriver.core.errors import FormatError
+from redriver.core.failure import Failure
+from redriver.core.flow import Verdict
+from redriver.core.keys import Key
 from redriver.core.message import Arrival, Outgoing, Queue, Refusal
-from redriver.core.records import Entry, Key, Lane, Record, Track
+from redriver.core.records import Entry, Lane, Record, Track
 
 BATCH_SIZE = 10
 
@@ -36,6 +39,18 @@ class Broker(Protocol):
 
     def settle(self, done: Sequence[Arrival], given_back: Sequence[Arrival]) -> None:
         """Ends one received batch: acknowledges `done`, and leaves the rest on the queue."""
+
+    def close(self) -> None: ...
+
+
+class Target(Protocol):
+    """An endpoint or function that says at once what came of a message. Safe to call from several threads."""
+
+    def prepare(self) -> None:
+        """Gets credentials, outside the time allowed for a call. Raises `EnvironmentFaultError`."""
+
+    def deliver(self, failure: Failure, idempotency_key: str) -> Verdict:
+        """Makes one call, which ends within the target's timeout."""
 
     def close(self) -> None: ...
 

@@ -1,18 +1,21 @@
 """The one place where adapters are built."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 from redriver.aws import Clients, translated
 from redriver.brokers.sqs import SqsBroker
 from redriver.config.environment import OUTPUT_VARIABLES, Environment
 from redriver.core.errors import ConfigError, FormatError, StoreError
+from redriver.core.flow import DirectTarget
+from redriver.core.message import Arrival
 from redriver.core.policy import Configuration, MqBroker
-from redriver.ports import Broker, Bucket, Clock
+from redriver.ports import Broker, Bucket, Clock, Target
 from redriver.services.config_store import ConfigStore
 from redriver.services.drain import Limits, drain
+from redriver.services.event_source import take_event
 from redriver.services.run import Run, Stack
 from redriver.services.sweep import SweepResult, sweep
 from redriver.services.tally import Tally
@@ -20,6 +23,11 @@ from redriver.stores.dynamodb import DynamoLedger
 from redriver.stores.s3 import S3Bucket
 from redriver.stores.secrets import SecretsManager
 from redriver.stores.sns import SnsNotifier
+from redriver.targets.function import FunctionTarget, start_worker
+from redriver.targets.http import HttpTarget
+
+# How long an event source's invocation stays for messages that are nearly due.
+EVENT_SECONDS = 5
 
 
 class SystemClock:
@@ -37,10 +45,11 @@ class Application:
         self,
         variables: Mapping[str, str],
         *,
-        config: Configuration | None = None,
+        config: Callable[[], Configuration] | None = None,
         clock: Clock | None = None,
         clients: Clients | None = None,
     ) -> None:
+        """`config` reads a configuration to use in place of the pushed one."""
         self.environment = Environment(dict(variables))
         self.clock = clock or SystemClock()
         self._config = config
@@ -53,12 +62,15 @@ class Application:
     @cached_property
     def stack(self) -> Stack:
         environment = self.environment
+        function = environment.worker_function
         return Stack(
             ledger=DynamoLedger(self._clients, environment.require("REDRIVER_TABLE"), self.clock),
             bucket=self.bucket,
             notifier=SnsNotifier(self._clients, environment.require("REDRIVER_TOPIC_ARN")),
             clock=self.clock,
             open_broker=self._open_broker,
+            open_target=self._open_target,
+            start_worker=partial(start_worker, self._clients, function) if function else None,
             retention=environment.retention,
             name=environment.stack_name,
         )
@@ -66,13 +78,23 @@ class Application:
     def configuration(self, on_damage: Callable[[FormatError], None]) -> Configuration:
         """Read for each run, so that a push needs no deploy."""
         if self._config:
-            return self._config
+            return self._config()
         revision = ConfigStore(self.bucket).current(on_damage)
         return revision.configuration() if revision else self.environment.default_configuration()
 
     def drain(self, limits: Limits | None = None, *, deadline_seconds: float | None = None) -> Tally:
         limits = replace(limits or Limits(self.environment.tick_seconds), deadline_seconds=deadline_seconds)
         return drain(self.stack, self._configuration_for_run, limits)
+
+    def work(self, lease: str, deadline_seconds: float) -> Tally:
+        """An extra worker: it helps with what is there, and waits for nothing."""
+        limits = Limits(self.environment.tick_seconds, deadline_seconds, stays=False)
+        return drain(self.stack, self._configuration_for_run, limits, lease)
+
+    def take_event(self, arrivals: Sequence[Arrival], deadline_seconds: float) -> tuple[list[str], Tally]:
+        limits = Limits(EVENT_SECONDS, deadline_seconds)
+        with self.start_run() as run:
+            return take_event(run, arrivals, limits, lambda: self._configuration_for_run(Tally())), run.tally
 
     def sweep(self, seconds: float) -> tuple[SweepResult, Tally]:
         queue = self.environment.require("REDRIVER_RECEIPTS_QUEUE")
@@ -85,6 +107,11 @@ class Application:
 
     def _configuration_for_run(self, tally: Tally) -> Configuration:
         return self.configuration(lambda error: tally.error(None, error))
+
+    def _open_target(self, target: DirectTarget) -> Target:
+        if target.kind == "lambda":
+            return FunctionTarget(target, self._clients)
+        return HttpTarget(target, SecretsManager(self._clients), self.clock)
 
     def _open_broker(self, broker: MqBroker | None) -> Broker:
         if broker is None:

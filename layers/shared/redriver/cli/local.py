@@ -4,6 +4,7 @@ import importlib.util
 import shlex
 import signal
 import sys
+import textwrap
 import threading
 from dataclasses import asdict
 
@@ -51,24 +52,25 @@ def provision(session: Session) -> None:
 @global_options
 @pass_session
 def demo(session: Session) -> None:
-    """Run the real handlers against a flaky consumer, on an embedded AWS."""
+    """Run the real handlers through retries, a lost reply and an outage, on an embedded AWS."""
     _require_extra()
     from redriver.local.demo import run_demo
 
-    result = run_demo(output.note)
+    acts = run_demo(output.note)
+    balanced = all(holds for act in acts for holds in act.checks.values())
 
     def show() -> None:
-        output.say()
-        rows = (
-            (each.order, each.trouble, each.deliveries, each.outcome, each.detail) for each in result.orders
-        )
-        output.table(("order", "trouble", "deliveries", "outcome", "detail"), rows)
-        output.say(f"\nThe first alert that was published:\n\n{result.alert}\n")
-        for check, holds in result.checks.items():
-            output.say(f"{'ok    ' if holds else 'FAILED'}  {check}")
+        for act in acts:
+            output.say(f"\n== {act.title} ==\n")
+            output.table(list(act.rows[0]), (list(row.values()) for row in act.rows))
+            for alert in act.alerts:
+                output.say("\n" + textwrap.indent(alert, "  | ", lambda _: True))
+            output.say()
+            for check, holds in act.checks.items():
+                output.say(f"{'ok    ' if holds else 'FAILED'}  {check}")
 
-    session.report(asdict(result) | {"balanced": result.balanced}, show)
-    sys.exit(0 if result.balanced else 1)
+    session.report({"acts": [asdict(act) for act in acts], "balanced": balanced}, show)
+    sys.exit(0 if balanced else 1)
 
 
 def _print_variables(session: Session, variables: dict[str, str]) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from redriver.cli import config, local, messages, output, tracking
+from redriver.cli import config, flow, local, messages, output, tracking
 from redriver.cli.session import Session, global_options
 from redriver.core.errors import ConfigError, RedriverError
 
@@ -37,5 +37,12 @@ def main() -> None:
         logging.getLogger(name).addHandler(logging.NullHandler())
 
 
-for _command in (*messages.COMMANDS, *tracking.COMMANDS, config.config, local.local, local.demo):
+for _command in (
+    *messages.COMMANDS,
+    *flow.COMMANDS,
+    *tracking.COMMANDS,
+    config.config,
+    local.local,
+    local.demo,
+):
     main.add_command(_command)

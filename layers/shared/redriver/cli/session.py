@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -26,7 +27,10 @@ class Session:
     clock: Clock | None = None
 
     def application(self, *, use_config_file: bool = True) -> Application:
-        config = load_config_file(self.config).configuration if self.config and use_config_file else None
+        config = None
+        if use_config_file and (path := self.config):
+            load_config_file(path)
+            config = partial(_read_configuration, path)
         clients = Clients()
         variables = stack_variables(self.stack, clients) if self.stack else os.environ
         return Application(variables, config=config, clock=self.clock, clients=clients)
@@ -36,6 +40,10 @@ class Session:
             output.print_json(value)
         else:
             show()
+
+
+def _read_configuration(path: Path) -> Configuration:
+    return load_config_file(path).configuration
 
 
 def configuration(application: Application) -> Configuration:

@@ -1,15 +1,20 @@
 """From the validated file to the core's policy objects."""
 
+from typing import Literal
+
 from redriver.config.brokers import SHARED_DLQ
+from redriver.config.flow import DEFAULT_DIRECT_CONCURRENCY, BreakerSettings, ReceiverSettings, TargetSettings
 from redriver.config.schema import (
     BackoffSettings,
     ConfigFile,
+    InterfaceSettings,
     PolicySettings,
     RuleSettings,
     SlaSettings,
     Tests,
 )
 from redriver.core.conditions import COMPARISONS, Condition
+from redriver.core.flow import BreakerPolicy, DirectTarget, Flow, Limit
 from redriver.core.policy import (
     SQS,
     UNLIMITED,
@@ -23,25 +28,11 @@ from redriver.core.policy import (
     Sla,
 )
 from redriver.core.receipts import STAGES
-from redriver.core.selectors import parse_selector
+from redriver.core.selectors import Selector, parse_selector
 
 
 def compile_config(file: ConfigFile) -> Configuration:
-    interfaces = {}
-    for name, settings in file.interfaces.items():
-        inherited = file.defaults.model_fields_set - settings.model_fields_set
-        interfaces[name] = Interface(
-            name=name,
-            broker=settings.broker,
-            retry_queue=settings.retry_queue,
-            source_queue=settings.source_queue,
-            ordered=settings.broker == SQS and settings.source_queue.endswith(".fifo"),
-            shares_with_strangers=settings.retry_queue == SHARED_DLQ,
-            match=_conditions(settings.match),
-            policy=_policy(
-                settings.model_copy(update={key: getattr(file.defaults, key) for key in inherited})
-            ),
-        )
+    interfaces = {name: _interface(file, name) for name in file.interfaces}
     brokers = {
         name: MqBroker(
             name,
@@ -54,7 +45,94 @@ def compile_config(file: ConfigFile) -> Configuration:
         )
         for name, each in file.brokers.items()
     }
-    return Configuration(interfaces, _policy(file.defaults), brokers)
+    return Configuration(interfaces, _policy(file.defaults), brokers, dict(file.priorities), file.max_workers)
+
+
+def _interface(file: ConfigFile, name: str) -> Interface:
+    settings = file.with_defaults(name)
+    return Interface(
+        name=name,
+        broker=settings.broker,
+        retry_queue=settings.retry_queue,
+        source_queue=settings.source_queue,
+        order_by=_order(settings),
+        shares_with_strangers=settings.retry_queue == SHARED_DLQ,
+        match=_conditions(settings.match),
+        policy=_policy(settings),
+        target=_target(settings.deliver_to) if settings.deliver_to else None,
+        flow=_flow(file, name, settings),
+    )
+
+
+def _order(settings: InterfaceSettings) -> Selector | Literal["group", "interface"] | None:
+    if isinstance(settings.ordered, str):
+        return parse_selector(settings.ordered)
+    if settings.ordered:
+        return "interface"
+    is_fifo = settings.broker == SQS and (settings.source_queue or settings.retry_queue).endswith(".fifo")
+    return "group" if is_fifo else None
+
+
+def _target(target: TargetSettings) -> DirectTarget:
+    return DirectTarget(
+        kind="http" if target.http else "lambda",
+        address=target.http or str(target.function),
+        timeout_seconds=target.timeout,
+        connect_timeout_seconds=target.connect_timeout,
+        method=target.method,
+        headers=target.headers,
+        message_headers={name: parse_selector(text) for name, text in target.message_headers.items()},
+        secret=target.secret,
+        outcomes=target.outcomes,
+    )
+
+
+def _flow(file: ConfigFile, name: str, settings: InterfaceSettings) -> Flow:
+    target = settings.deliver_to
+    receiver = file.receivers[settings.receiver] if settings.receiver else ReceiverSettings.model_validate({})
+    if target:
+        transport = "http" if target.http else "function"
+    else:
+        transport = SQS if settings.broker == SQS else file.brokers[settings.broker].engine
+    limits = (
+        Limit(
+            f"interface#{name}",
+            settings.max_concurrency or (DEFAULT_DIRECT_CONCURRENCY if target else None),
+            settings.rate,
+        ),
+        Limit(f"receiver#{settings.receiver}", receiver.max_concurrency, receiver.rate),
+        Limit(f"pool#{transport}", getattr(file.pools, transport)),
+    )
+    own = file.interfaces[name].breaker
+    shared = receiver.breaker or file.defaults.breaker
+    return Flow(
+        priority=settings.priority,
+        limits=tuple(limit for limit in limits if limit.slots or limit.rate),
+        max_source_depth=None if target else settings.max_source_depth,
+        max_unconfirmed=None if target else settings.max_unconfirmed,
+        receiver=settings.receiver,
+        # An interface can opt out of its receiver's breaker, but has no settings of its own for it.
+        breaker=_breaker(
+            shared
+            if own is None or (settings.receiver and own.enabled and shared and shared.enabled)
+            else own
+        ),
+    )
+
+
+def _breaker(settings: BreakerSettings | None) -> BreakerPolicy | None:
+    if settings is None:
+        return BreakerPolicy()
+    if not settings.enabled:
+        return None
+    return BreakerPolicy(
+        min_failures=settings.min_failures,
+        failure_share=settings.failure_share,
+        window_seconds=settings.window,
+        probe_seconds=settings.probe_interval,
+        quiet_seconds=settings.quiet_period,
+        max_open_seconds=settings.max_open,
+    )
 
 
 def _policy(settings: PolicySettings) -> Policy:
@@ -81,7 +159,7 @@ def _sla(sla: SlaSettings) -> Sla:
 
 def _rule(rule: RuleSettings) -> Rule:
     backoff = _backoff(rule.backoff) if rule.backoff else None
-    return Rule(rule.name, _conditions(rule.when), rule.then, rule.max_retries, backoff)
+    return Rule(rule.name, _conditions(rule.when), rule.then, rule.max_retries, backoff, rule.priority)
 
 
 def _backoff(backoff: BackoffSettings) -> Backoff:

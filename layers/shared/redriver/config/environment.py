@@ -36,6 +36,10 @@ class Environment:
         return self.variables.get("REDRIVER_STACK") or None
 
     @property
+    def worker_function(self) -> str | None:
+        return self.variables.get("REDRIVER_WORKER_FUNCTION") or None
+
+    @property
     def tick_seconds(self) -> float:
         return self._number("REDRIVER_SCHEDULE_MINUTES", 1) * 60
 

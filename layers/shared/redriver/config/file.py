@@ -137,7 +137,7 @@ class _Reader:
         if isinstance(error["input"], str):
             message += f", found '{one_line(error['input'], 60)}'"
         # A short form such as `backoff: 5s` is checked under keys that the user never wrote.
-        while path not in self._lines and error["type"] != "missing":
+        while path not in self._lines and error["type"] not in ("missing", "at_key"):
             path = path[:-1]
         return self.at(path, message)
 

@@ -15,6 +15,7 @@ def queues_not_granted(config: Configuration, granted: Sequence[str], own_arn: s
         for each in config.interfaces.values()
         if each.broker == SQS
         for text in (each.retry_queue, each.source_queue)
+        if text
     )
     arns = {
         f"arn:{partition}:sqs:{each.region or region}:{each.account or account}:{each.name}"

@@ -7,15 +7,26 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    StrictBool,
     ValidationError,
     field_validator,
     model_validator,
 )
 
 from redriver.config.brokers import SHARED_DLQ, BrokerSettings
+from redriver.config.flow import (
+    BreakerOrFlag,
+    PoolSettings,
+    Rate,
+    ReceiverSettings,
+    ShareSettings,
+    Slots,
+    TargetSettings,
+)
 from redriver.config.section import Section, problem_at
 from redriver.config.values import Addresses, Duration, MaxAge, Name, Retries, Scalar, SelectorText, Texts
 from redriver.core.errors import FormatError
+from redriver.core.flow import Priority
 from redriver.core.policy import SQS, Alerting, Backoff, Policy
 from redriver.core.queue_names import is_sqs_queue, may_be_same_queue
 
@@ -82,10 +93,11 @@ class RuleSettings(Section):
     then: Literal["retry", "park", "discard"]
     max_retries: Retries | None = None
     backoff: BackoffOrWait | None = None
+    priority: Priority | None = None
 
     @model_validator(mode="after")
     def _settings_have_an_effect(self) -> Self:
-        for key in ("max_retries", "backoff"):
+        for key in ("max_retries", "backoff", "priority"):
             if key in self.model_fields_set and self.then != "retry":
                 raise problem_at((key,), "applies only with then: retry")
         return self
@@ -121,6 +133,13 @@ BusinessIds = Annotated[
 ]
 
 
+def _as_ordering(value: Any) -> Any:
+    return {"true": True, "false": False}.get(value.lower(), value) if isinstance(value, str) else value
+
+
+Ordering = Annotated[StrictBool | SelectorText, BeforeValidator(_as_ordering)]
+
+
 class PolicySettings(Section):
     rules: list[RuleSettings] = Field([], max_length=200, description="The first match wins.")
     otherwise: Literal["retry", "park"] = "retry"
@@ -134,7 +153,18 @@ class PolicySettings(Section):
         Alerting().interval_seconds, description="The least time between digests."
     )
     sla: SlaSettings = Field(default_factory=lambda: SlaSettings.model_validate({}))
-    breaker: bool = Field(False, description="There is no outage breaker, so only false is accepted.")
+    breaker: BreakerOrFlag | None = Field(None, description="The outage breaker. On unless this is false.")
+    priority: Priority = "normal"
+    receiver: Name | None = Field(None, description="Interfaces that name one receiver share its limits.")
+    max_concurrency: Slots | None = Field(
+        None, description="Calls at once. For a direct target the default is 8."
+    )
+    rate: Rate | None = Field(None, description="Sends a second.")
+    max_source_depth: Slots | None = Field(None, description="Send only while the source queue holds fewer.")
+    max_unconfirmed: Slots | None = Field(
+        None, description="Redrives in flight with no `processed` receipt yet."
+    )
+    ordered: Ordering = Field(False, description="true for the whole interface, or the key of its groups.")
 
     @field_validator("rules")
     @classmethod
@@ -144,25 +174,28 @@ class PolicySettings(Section):
                 raise problem_at((position, "name"), f"an earlier rule is named {rule.name} too")
         return rules
 
-    @field_validator("breaker")
-    @classmethod
-    def _breaker_is_off(cls, breaker: bool) -> bool:
-        if breaker:
-            raise ValueError("this release has no outage breaker")
-        return breaker
-
 
 class InterfaceSettings(PolicySettings):
     broker: str = Field(SQS, description="A name under `brokers`.")
     retry_queue: str = Field(
         min_length=1, max_length=255, description="Where failures arrive. On SQS: a name, URL or ARN."
     )
-    source_queue: str = Field(min_length=1, max_length=255, description="Where they go back to.")
+    source_queue: str = Field("", min_length=1, max_length=255, description="Where they go back to.")
+    deliver_to: TargetSettings | None = Field(
+        None, description="An endpoint or function, in place of a source queue."
+    )
     match: Tests = Field({}, description="Tells apart the interfaces that share a retry queue.")
 
     @model_validator(mode="after")
     def _queues_are_usable(self) -> Self:
-        for key in ("retry_queue", "source_queue"):
+        if not (self.source_queue or self.deliver_to):
+            raise problem_at(("source_queue",), "is required, unless there is a deliver_to")
+        if self.source_queue and self.deliver_to:
+            raise problem_at(("deliver_to",), "takes the place of source_queue; give one of the two")
+        for key in ("max_source_depth", "max_unconfirmed"):
+            if self.deliver_to and key in self.model_fields_set:
+                raise problem_at((key,), "applies only with a source_queue")
+        for key in ("retry_queue", "source_queue") if self.source_queue else ("retry_queue",):
             if self.broker == SQS and not is_sqs_queue(getattr(self, key)):
                 raise problem_at((key,), "expected an SQS queue name, URL or ARN")
         if may_be_same_queue(self.retry_queue, self.source_queue):
@@ -185,6 +218,10 @@ class ConfigFile(Section):
     brokers: dict[Name, BrokerSettings] = Field(
         {}, max_length=20, description="Amazon MQ. `sqs` is built in."
     )
+    receivers: dict[Name, ReceiverSettings] = Field({}, max_length=500)
+    pools: PoolSettings = Field(default_factory=lambda: PoolSettings.model_validate({}))
+    priorities: ShareSettings = Field(default_factory=lambda: ShareSettings.model_validate({}))
+    max_workers: int = Field(4, ge=1, le=100, description="The scheduled run included.")
     interfaces: dict[Name, InterfaceSettings] = Field(min_length=1, max_length=500)
 
     @model_validator(mode="after")
@@ -207,6 +244,29 @@ class ConfigFile(Section):
                 raise problem_at(("brokers", each.broker, "receipts_queue"), f"is a queue of {name}")
             if broker and broker.forward_to == each.retry_queue:
                 raise problem_at(("brokers", each.broker, "unmatched"), f"is the retry queue of {name}")
+        return self
+
+    def with_defaults(self, name: str) -> InterfaceSettings:
+        settings = self.interfaces[name]
+        inherited = self.defaults.model_fields_set - settings.model_fields_set
+        return settings.model_copy(update={key: getattr(self.defaults, key) for key in inherited})
+
+    @model_validator(mode="after")
+    def _limits_can_work(self) -> Self:
+        for name, own in self.interfaces.items():
+            each = self.with_defaults(name)
+            if each.receiver and each.receiver not in self.receivers:
+                raise problem_at(
+                    ("interfaces", name, "receiver"), f"{each.receiver} is not under `receivers`"
+                )
+            if each.receiver and own.breaker and own.breaker.model_fields_set - {"enabled"}:
+                raise problem_at(
+                    ("interfaces", name, "breaker"), f"is shared; set it in receivers.{each.receiver}"
+                )
+            if each.max_unconfirmed and not each.deliver_to and each.sla.processed is None:
+                raise problem_at(
+                    ("interfaces", name, "max_unconfirmed"), "needs receipts: set sla.processed too"
+                )
         return self
 
     @model_validator(mode="after")

@@ -20,12 +20,11 @@ class Section(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _refuse_unknown_keys(cls, data: Any) -> Any:
+        known = [field.alias or name for name, field in cls.model_fields.items()]
         for key in data if isinstance(data, dict) else ():
-            if key not in cls.model_fields:
-                close = difflib.get_close_matches(str(key).lower(), cls.model_fields, n=1)
-                hint = (
-                    f"did you mean {close[0]}?" if close else f"expected one of {', '.join(cls.model_fields)}"
-                )
+            if key not in known:
+                close = difflib.get_close_matches(str(key).lower(), known, n=1)
+                hint = f"did you mean {close[0]}?" if close else f"expected one of {', '.join(known)}"
                 raise problem_at((key,), f"unknown key; {hint}")
             if data[key] is None:
                 raise problem_at((key,), "has no value")

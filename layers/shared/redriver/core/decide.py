@@ -32,10 +32,17 @@ class Decision:
     """A configured rule's name, or a built-in one in parentheses."""
     reason: str
     due_at: float | None = None
+    priority: str | None = None
 
 
 def decide(
-    failure: Failure, count: Count, policy: Policy, now: float, *, max_delay_seconds: float | None
+    failure: Failure,
+    count: Count,
+    policy: Policy,
+    now: float,
+    *,
+    max_delay_seconds: float | None,
+    min_wait_seconds: float = 0,
 ) -> Decision:
     """`max_delay_seconds` is the longest wait that the target can take over; None if it must be held."""
     if failure.newer_format:
@@ -53,13 +60,13 @@ def decide(
 
     # The same arrival always draws the same jitter, so a dry run and a redelivery agree with the drain.
     chance = int(digest(failure.arrival.broker_id)[:8], 16) / 16**8
-    wait = (rule.backoff or policy.backoff).wait_seconds(failures, chance)
+    wait = max(min_wait_seconds, (rule.backoff or policy.backoff).wait_seconds(failures, chance))
     due_at = failure.failed_at + wait
     if expired := past_max_age(count.started_at, max(due_at, now), policy):
         return expired
     in_reach = max_delay_seconds is not None and due_at - now <= max_delay_seconds
     reason = f"failure {failures}, retry after {duration_text(wait)}"
-    return Decision("redrive" if in_reach else "hold", rule.name, reason, due_at)
+    return Decision("redrive" if in_reach else "hold", rule.name, reason, due_at, rule.priority)
 
 
 def past_max_age(started_at: float, send_at: float, policy: Policy) -> Decision | None:

@@ -36,6 +36,13 @@ def digest_of(
             f"Read one:   {command} show ID",
             f"Send again: {command} replay ID",
         ]
+    elif channel == "breaker":
+        subject = f"Redriver: the breaker of {lines[-1].id}"
+        opening = "The outage breaker has changed its state."
+        advice = [
+            f"See what is held:  {command} status",
+            f"Close it by hand:  {command} resume '{interface}'",
+        ]
     else:
         subject = f"Redriver: {count} overdue on {interface}"
         opening = f"{messages} on {interface} missed a deadline. Times are UTC."

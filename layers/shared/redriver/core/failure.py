@@ -36,6 +36,10 @@ class Failure:
         arrival = self.arrival
         return min(arrival.failed_at or arrival.received_at, arrival.received_at)
 
+    @property
+    def is_json(self) -> bool:
+        return self._json is not _ABSENT
+
     def value(self, selector: Selector) -> str | None:
         """The value as text, or None where the message has none."""
         if selector.path is None:

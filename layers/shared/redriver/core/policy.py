@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from redriver.core.conditions import Condition
+from redriver.core.flow import DEFAULT_SHARES, DirectTarget, Flow, Priority
 from redriver.core.selectors import Selector
 
 SQS = "sqs"
@@ -39,6 +40,7 @@ class Rule:
     then: Literal["retry", "park", "discard"]
     max_retries: float | None = None
     backoff: Backoff | None = None
+    priority: Priority | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,12 +81,19 @@ class Interface:
     name: str
     retry_queue: str
     source_queue: str
+    """Empty where there is a direct target."""
     broker: str = SQS
-    ordered: bool = False
+    order_by: Selector | Literal["group", "interface"] | None = None
     shares_with_strangers: bool = False
     """Its retry queue holds other teams' messages, so none is its own without evidence."""
     match: tuple[Condition, ...] = ()
     policy: Policy = field(default_factory=Policy)
+    target: DirectTarget | None = None
+    flow: Flow = field(default_factory=Flow)
+
+    @property
+    def breaker_name(self) -> str:
+        return f"receiver#{self.flow.receiver}" if self.flow.receiver else f"interface#{self.name}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -103,6 +112,16 @@ class Configuration:
     interfaces: Mapping[str, Interface]
     defaults: Policy = field(default_factory=Policy)
     brokers: Mapping[str, MqBroker] = field(default_factory=dict)
+    shares: Mapping[str, float] = field(default_factory=lambda: DEFAULT_SHARES)
+    max_workers: int = 4
+
+    def with_flow_of(self, newer: "Configuration") -> "Configuration":
+        """Takes over what may change in mid-run. Queues, targets and rules wait for the next run."""
+        interfaces = {
+            name: replace(each, flow=newer.interfaces.get(name, each).flow)
+            for name, each in self.interfaces.items()
+        }
+        return replace(self, interfaces=interfaces, shares=newer.shares, max_workers=newer.max_workers)
 
     def policy(self, interface: str) -> Policy:
         """Unmatched messages and removed interfaces fall under the defaults."""

@@ -17,8 +17,8 @@ class QueueName:
 
     def may_be(self, other: "QueueName") -> bool:
         """True unless the parts that both spell out differ."""
-        parts = ((self.name, other.name), (self.account, other.account), (self.region, other.region))
-        return all(mine == theirs for mine, theirs in parts if mine and theirs)
+        parts = ((self.account, other.account), (self.region, other.region))
+        return self.name == other.name and all(mine == theirs for mine, theirs in parts if mine and theirs)
 
 
 def parse_queue(text: str) -> QueueName:

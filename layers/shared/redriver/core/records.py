@@ -1,31 +1,23 @@
 """What the ledger stores. Field names are a stored format: add fields with defaults, and rename none."""
 
-import zlib
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias
+from typing import Any, ClassVar, Literal, TypeAlias
 
+from redriver.core.flow_records import Breaker, Leases, Valve
+from redriver.core.keys import Key, shard_of
 from redriver.core.stamp import Stamp
 from redriver.core.text import digest, masked
 
-INDEX_SHARDS = 4
-NORMAL = "normal"
+BY_INTERFACE = "default"
+"""The priority of a message that no rule gave one: its interface's, as configured when it is due."""
 REGISTRY = "registry"
 
 Outcome: TypeAlias = Literal[
     "held", "not_seen_again", "returned", "recovered", "parked", "discarded", "replayed"
 ]
 TrackOutcome: TypeAlias = Literal["untimed", "open", "breached", "met", "late", "abandoned"]
-Channel: TypeAlias = Literal["parked", "breach"]
+Channel: TypeAlias = Literal["parked", "breach", "breaker"]
 EntryState: TypeAlias = Literal["redriving", "held", "released", "parked", "discarded", "replayed"]
-
-
-class Key(NamedTuple):
-    partition: str
-    item: str
-
-
-def shard_of(text: str) -> int:
-    return zlib.crc32(text.encode()) % INDEX_SHARDS
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -47,6 +39,8 @@ class Step:
     visible_at: float | None = None
     """When its redrive could first be read from the source queue."""
     in_flight_until: int | None = None
+    probe: bool | None = None
+    """Sent to test an open breaker, so that failing costs it no attempt."""
     twin_of: str | None = None
     run: str | None = None
 
@@ -67,6 +61,8 @@ class Story:
     business_ids: dict[str, str] = field(default_factory=dict)
     tracking_id: str | None = None
     match_key: str = ""
+    counted: bool | None = None
+    """A breaker has counted its failure, and does so only once: poison must not look like an outage."""
     history: tuple[Step, ...] = ()
     expires_at: float | None = None
 
@@ -81,6 +77,13 @@ class Story:
     @property
     def expected_key(self) -> Key:
         return Expected.key_for(self.match_key or self.id)
+
+    def open_step(self, generation: int, attempt: int) -> Step | None:
+        """That redrive, if nothing has been heard of it since."""
+        wanted = (generation, attempt, "not_seen_again")
+        return next(
+            (step for step in self.history if (step.generation, step.attempt, step.outcome) == wanted), None
+        )
 
     def step(self, entry: str) -> Step | None:
         return next((step for step in self.history if step.entry == entry), None)
@@ -103,7 +106,10 @@ class Entry:
     match_key: str
     business_ids: dict[str, str] = field(default_factory=dict)
     tracking_id: str | None = None
-    priority: str = NORMAL
+    priority: str = BY_INTERFACE
+    counted: bool | None = None
+    first_entry: str | None = None
+    """Where this continues a failed call: the entry whose id is the idempotency key."""
     group: str | None = None
     lease_until: float | None = None
     lease_owner: str | None = None
@@ -206,6 +212,7 @@ class Slot:
     group: str
     position: int
     entry: str
+    priority: str
     due_at: float
 
     @staticmethod
@@ -224,7 +231,7 @@ class Lane:
     kind: ClassVar[str] = "lane"
 
     interface: str
-    priority: str = NORMAL
+    priority: str = BY_INTERFACE
 
     @property
     def key(self) -> Key:
@@ -376,7 +383,21 @@ class Expired:
 
 
 Record: TypeAlias = (
-    Story | Entry | Expected | Group | Slot | Lane | AlertTimer | Notice | Track | Link | Reference | Progress
+    Story
+    | Entry
+    | Expected
+    | Group
+    | Slot
+    | Lane
+    | AlertTimer
+    | Notice
+    | Track
+    | Link
+    | Reference
+    | Progress
+    | Leases
+    | Valve
+    | Breaker
 )
 
 DEADLINES = Lane("(sla)")

@@ -21,7 +21,8 @@ def route(failure: Failure, candidates: Sequence[Interface]) -> Interface | None
                 return each
         if len(from_origin) == 1:
             return from_origin[0]
-        return matched[0] if matched else None
+        # A direct target has no source queue to compare.
+        open_to_all = [each for each in open_to_all if each.target]
     if matched:
         return matched[0]
     for each in candidates:

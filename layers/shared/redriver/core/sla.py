@@ -122,7 +122,8 @@ def _outcome(track: Track) -> TrackOutcome:
 def where_it_stopped(track: Track, missing: str) -> str:
     last = _last_stage(track)
     at = iso_time(track.stages[last])[11:19]
-    return f"{last.replace('_', ' ')} {at}, {_MISSING_WORDS[missing]} within {duration_text(track.limits[missing])}"
+    limit = duration_text(track.limits[missing])
+    return f"{last.replace('_', ' ')} {at}, {_MISSING_WORDS[missing]} within {limit}"
 
 
 def whom_to_ask(track: Track) -> str:

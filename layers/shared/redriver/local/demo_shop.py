@@ -4,6 +4,7 @@ import json
 from collections import Counter
 from typing import Any
 
+from redriver.local.demo_stage import consumed
 from redriver.sdk import forward_failures, step
 
 CONFIG = """\
@@ -66,12 +67,8 @@ class Shop:
     def consume(self) -> None:
         for source, retry in INTERFACES.values():
             handle = forward_failures(retry, client=self._sqs)(self._handle)
-            while messages := self._receive(source):
-                for message in messages:
-                    handle(message)
-                    self._sqs.delete_message(
-                        QueueUrl=self._urls[source], ReceiptHandle=message["ReceiptHandle"]
-                    )
+            for message in consumed(self._sqs, self._urls[source]):
+                handle(message)
 
     def messages_on_queues(self) -> int:
         names = [f"ApproximateNumberOfMessages{which}" for which in ("", "NotVisible", "Delayed")]
@@ -79,15 +76,6 @@ class Shop:
             self._sqs.get_queue_attributes(QueueUrl=url, AttributeNames=names) for url in self._urls.values()
         )
         return sum(int(count) for reply in replies for count in reply["Attributes"].values())
-
-    def _receive(self, queue: str) -> list[dict[str, Any]]:
-        reply = self._sqs.receive_message(
-            QueueUrl=self._urls[queue],
-            MaxNumberOfMessages=10,
-            MessageAttributeNames=["All"],
-            MessageSystemAttributeNames=["All"],
-        )
-        return list(reply.get("Messages", []))
 
     def _handle(self, message: dict[str, Any]) -> None:
         body = json.loads(message["Body"])

@@ -8,7 +8,8 @@ from itertools import chain, islice
 
 from redriver.core.digest import MAX_LINES, digest_of
 from redriver.core.errors import ConflictError, EnvironmentFaultError, FormatError
-from redriver.core.records import INDEX_SHARDS, REGISTRY, AlertTimer, Channel, Notice, NoticeLine
+from redriver.core.keys import INDEX_SHARDS
+from redriver.core.records import REGISTRY, AlertTimer, Channel, Notice, NoticeLine
 from redriver.ports import Write
 from redriver.services.changes import Changes
 from redriver.services.run import Run
@@ -47,10 +48,10 @@ class AlertJob(Job):
         self._run.tally.error(None, error)
 
 
-def send_digests(run: Run, channel: Channel) -> None:
+def send_digests(run: Run, *channels: Channel) -> None:
     now = run.clock.now()
     for _, (timer, _) in list(run.stack.ledger.partition(REGISTRY)):
-        if isinstance(timer, AlertTimer) and timer.channel == channel and timer.quiet_until <= now:
+        if isinstance(timer, AlertTimer) and timer.channel in channels and timer.quiet_until <= now:
             try:
                 _send_digest(run, timer)
             except EnvironmentFaultError as error:
@@ -73,7 +74,8 @@ def _send_digest(run: Run, timer: AlertTimer) -> None:
     for start in range(0, len(deletes), DELETES_AT_ONCE):
         with suppress(ConflictError):
             run.stack.ledger.commit(deletes[start : start + DELETES_AT_ONCE], {})
-    _swap_timer(run, leased, replace(timer, quiet_until=run.clock.now() + alerting.interval_seconds))
+    interval = 0 if timer.channel == "breaker" else alerting.interval_seconds
+    _swap_timer(run, leased, replace(timer, quiet_until=run.clock.now() + interval))
 
 
 def _read_notices(run: Run, interface: str, channel: Channel) -> tuple[list[NoticeLine], int, list[Write]]:

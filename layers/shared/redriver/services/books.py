@@ -6,6 +6,7 @@ from dataclasses import replace
 from redriver.core import documents, expected
 from redriver.core.decide import Decision
 from redriver.core.history import is_waiting, with_step
+from redriver.core.keys import Key
 from redriver.core.message import Arrival
 from redriver.core.records import (
     AlertTimer,
@@ -13,7 +14,6 @@ from redriver.core.records import (
     Entry,
     EntryState,
     Expected,
-    Key,
     Lane,
     Link,
     Notice,
@@ -34,6 +34,8 @@ MAX_CAUSE_LENGTH = 160
 # Redrives in flight are counted in slices of time, each of which lapses as a whole.
 FLIGHT_SLICE_SECONDS = 120
 MAX_REASON_LENGTH = 400
+MAX_ERROR_TYPE_LENGTH = 128
+MAX_ERROR_TEXT_LENGTH = 400
 
 
 def moved(entry: Entry, state: EntryState, outcome: Outcome, now: float) -> Entry:
@@ -46,6 +48,14 @@ def parked(entry: Entry, decision: Decision, now: float) -> Entry:
     entry = moved(entry, "parked", "parked", now)
     step = replace(entry.step, rule=decision.rule, reason=one_line(decision.reason, MAX_REASON_LENGTH))
     return replace(entry, step=step, object_key=objects.parked_key(entry))
+
+
+def with_error(step: Step, error_type: str | None, error_text: str | None) -> Step:
+    return replace(
+        step,
+        error_type=one_line(error_type, MAX_ERROR_TYPE_LENGTH) if error_type else None,
+        error_text=one_line(error_text, MAX_ERROR_TEXT_LENGTH) if error_text else None,
+    )
 
 
 def records_of(entry: Entry) -> list[Key]:
@@ -116,7 +126,7 @@ class Books:
         )
         return entry
 
-    def hold(self, entry: Entry, arrival: Arrival, *, was: Outcome | None) -> float:
+    def hold(self, entry: Entry, arrival: Arrival, *, was: Outcome | None, queue_up: bool = True) -> float:
         """Starts the entry's wait in the ledger. Returns the earliest time at which it can go."""
         self._run.register(Lane(entry.interface, entry.priority))
         payload = documents.dump(documents.arrival_document(arrival))
@@ -125,13 +135,11 @@ class Books:
         else:
             self.changes.objects[objects.held_key(entry)] = payload
         self.write(entry, was=was)
-        return groups.join(self.changes, entry.group, entry) if entry.group else entry.due_at
+        return groups.join(self.changes, entry.group, entry) if entry.group and queue_up else entry.due_at
 
     def came_back(self, story: Story, generation: int, attempt: int) -> Story:
-        for step in story.history:
-            if (step.generation, step.attempt, step.outcome) == (generation, attempt, "not_seen_again"):
-                return self._end(story, step, "returned")
-        return story
+        step = story.open_step(generation, attempt)
+        return self._end(story, step, "returned") if step else story
 
     def recovered(self, story: Story, step: Step) -> None:
         self._end(story, step, "recovered")
@@ -194,7 +202,10 @@ class Books:
             self.changes.delete(record.key)
 
     def _expect(self, entry: Entry, was: Outcome | None) -> None:
-        step = entry.step
+        step, interface = entry.step, self._run.config.interfaces.get(entry.interface)
+        if interface and interface.target:
+            # What a direct target fails does not come back by a queue.
+            return
         if step.outcome == "not_seen_again":
             redrive = OpenRedrive(
                 message_id=entry.message_id,

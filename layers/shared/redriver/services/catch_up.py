@@ -5,9 +5,10 @@ import threading
 
 from redriver.core.errors import BrokerError
 from redriver.core.expected import CLOCK_SKEW_SECONDS
+from redriver.core.keys import INDEX_SHARDS
 from redriver.core.message import Arrival
 from redriver.core.policy import SQS
-from redriver.core.records import INDEX_SHARDS, Progress
+from redriver.core.records import Progress
 from redriver.services.changes import Changes
 from redriver.services.receipts import Taken, take_receipts
 from redriver.services.run import Run

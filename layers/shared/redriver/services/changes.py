@@ -7,7 +7,8 @@ from contextlib import contextmanager
 from typing import TypeVar
 
 from redriver.core.errors import ConflictError, FormatError, StoreError
-from redriver.core.records import Key, Record
+from redriver.core.keys import Key
+from redriver.core.records import Record
 from redriver.ports import Clock, Ledger, Stored, Total, Write
 
 MAX_COMMIT_TRIES = 25

@@ -1,18 +1,24 @@
-"""One scheduled run: intake, the release of all that is due, and alerts."""
+"""One run: intake, the release of all that is due, and alerts."""
 
+import math
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from redriver.core.errors import EnvironmentFaultError, FormatError, StoreError
 from redriver.core.policy import Configuration, Interface
 from redriver.core.queue_names import parse_queue
 from redriver.core.records import REGISTRY, Entry, Lane
+from redriver.services import leases
 from redriver.services.alerts import AlertJob, send_digests
+from redriver.services.breakers import refresh_signals
+from redriver.services.control_job import LeaseJob, SignalJob
 from redriver.services.intake import RetryQueue
 from redriver.services.lane_job import LaneJob
+from redriver.services.metered_job import MeteredJob
 from redriver.services.queue_jobs import OpenQueuesJob, QueueJob
 from redriver.services.run import Run, Stack
+from redriver.services.scale_job import WORKERS, ScaleJob
 from redriver.services.scheduler import Pool, Scheduler
 from redriver.services.tally import Tally
 
@@ -23,9 +29,11 @@ GRACE_SECONDS = 3
 @dataclass(frozen=True, slots=True)
 class Limits:
     tick_seconds: float = 60
-    """Until the next scheduled run. This one waits for nothing that is due later."""
+    """Until the next scheduled run."""
     deadline_seconds: float | None = None
     """Until the process is killed."""
+    stays: bool = True
+    """Whether the run waits for messages that fall due before the tick."""
     long_poll_seconds: int = 2
     intake_workers: int = 12
     """For each broker, like `release_workers`, so that one that is down delays no other."""
@@ -40,31 +48,43 @@ class Limits:
         return min(seconds, self.deadline_seconds - margin)
 
 
-def drain(stack: Stack, load_config: Callable[[Tally], Configuration], limits: Limits) -> Tally:
+def drain(
+    stack: Stack,
+    load_config: Callable[[Tally], Configuration],
+    limits: Limits,
+    worker_lease: str | None = None,
+) -> Tally:
     """Faults of the environment end up in the tally, so that the caller can always report the run."""
     tally = Tally()
-    # Taken before the configuration is read: see what dispatch does with a removed interface.
+    # Taken before the configuration is read: see what a claim does with a removed interface.
     started_at = stack.clock.now()
     try:
         with Run(stack, load_config(tally), tally, started_at) as run:
-            _Drain(run, limits).run()
-            send_digests(run, "parked")
+            work = Drain(run, limits, lambda: load_config(Tally()))
+            if worker_lease is None:
+                work.run(stack.start_worker)
+            # Taking the lease over makes a second delivery of the same invocation do nothing.
+            elif leases.hand_over(run, WORKERS, worker_lease, run.id, limits.working_seconds() + 30):
+                work.run(None)
+                leases.hand_over(run, WORKERS, run.id)
     except EnvironmentFaultError as error:
         tally.error(None, error)
     return tally
 
 
-class _Drain:
-    def __init__(self, run: Run, limits: Limits) -> None:
+class Drain:
+    def __init__(self, run: Run, limits: Limits, reload: Callable[[], Configuration]) -> None:
         self._run = run
         self._limits = limits
+        self._reload = reload
         self._stop_at = run.started_at + limits.working_seconds()
         self._lanes: dict[Lane, LaneJob] = {}
         self._scheduler = Scheduler(run.clock)
 
-    def run(self) -> None:
+    def run(self, start_worker: Callable[[str], None] | None) -> None:
         run, scheduler = self._run, self._scheduler
         run.stack.ledger.probe()
+        refresh_signals(run)
         for key, (record, _) in run.stack.ledger.partition(REGISTRY):
             run.registered.add(key)
             if isinstance(record, Lane):
@@ -77,10 +97,31 @@ class _Drain:
             run.tally.error(None, error)
         else:
             self._add_queues()
-        scheduler.jobs.append(AlertJob(run))
-        scheduler.run(self._stop_at)
+        if start_worker:
+            scheduler.jobs.append(ScaleJob(run, scheduler, start_worker, self._stop_at))
+        self._work()
         now = run.clock.now()
         run.tally.backlog_age_seconds = max(job.backlog_age_seconds(now) for job in scheduler.jobs)
+
+    def release_only(self, entries: Iterable[Entry]) -> None:
+        """Works on the lanes of these entries, if any is due soon, and takes nothing in."""
+        self._note_held(
+            [each for each in entries if each.due_at <= max(self._horizon(), self._run.clock.now())]
+        )
+        self._work()
+
+    def _work(self) -> None:
+        run, deadline = self._run, self._limits.deadline_seconds
+        deadline_at = math.inf if deadline is None else run.started_at + deadline
+        metered = MeteredJob(run, self._lanes.values(), deadline_at, self._note_held)
+        self._scheduler.jobs += [
+            metered,
+            LeaseJob(run, metered),
+            SignalJob(run, metered, self._reload),
+            AlertJob(run),
+        ]
+        self._scheduler.run(self._stop_at)
+        send_digests(run, "parked", "breaker")
 
     def _add_queues(self) -> None:
         alike: dict[tuple[str, str], list[Interface]] = defaultdict(list)
@@ -95,19 +136,21 @@ class _Drain:
     def _intake_pool(self, broker: str) -> Pool:
         return Pool(f"intake {broker}", self._limits.intake_workers)
 
-    def _queue_job(self, source: RetryQueue) -> QueueJob:
+    def _queue_job(self, source: RetryQueue, depth: int) -> QueueJob:
         pool = self._intake_pool(source.broker)
-        return QueueJob(self._run, pool, source, self._limits.long_poll_seconds, self._note_held)
+        return QueueJob(self._run, pool, source, depth, self._limits.long_poll_seconds, self._note_held)
 
     def _note_held(self, entries: Sequence[Entry]) -> None:
         for entry in entries:
             self._lane(Lane(entry.interface, entry.priority)).note_held(entry)
 
+    def _horizon(self) -> float:
+        return min(self._run.started_at + self._limits.tick_seconds * self._limits.stays, self._stop_at)
+
     def _lane(self, lane: Lane) -> LaneJob:
         if lane not in self._lanes:
-            next_tick_at = min(self._run.started_at + self._limits.tick_seconds, self._stop_at)
             interface = self._run.config.interfaces.get(lane.interface)
             pool = Pool(f"release {interface.broker if interface else ''}", self._limits.release_workers)
-            self._lanes[lane] = LaneJob(self._run, pool, lane, next_tick_at)
+            self._lanes[lane] = LaneJob(self._run, pool, lane, self._horizon())
             self._scheduler.jobs.append(self._lanes[lane])
         return self._lanes[lane]

@@ -3,10 +3,12 @@
 import threading
 from collections.abc import Callable, Sequence
 
-from redriver.core.errors import BrokerError
+from redriver.core.errors import BrokerError, EnvironmentFaultError
+from redriver.core.failure import Failure
+from redriver.core.flow import DirectTarget, Verdict
 from redriver.core.message import Outgoing, Queue, Refusal
 from redriver.core.policy import Interface
-from redriver.ports import Broker, Clock
+from redriver.ports import Broker, Clock, Target
 from redriver.services.tally import Tally
 
 SEND_TRIES = 4
@@ -16,8 +18,16 @@ CLOSED_SECONDS = 4
 class Gate:
     """Closes for a moment on an interface whose target takes nothing. Its messages are held meanwhile."""
 
-    def __init__(self, broker: Callable[[str], Broker], clock: Clock, tally: Tally) -> None:
+    def __init__(
+        self,
+        broker: Callable[[str], Broker],
+        open_target: Callable[[DirectTarget], Target],
+        clock: Clock,
+        tally: Tally,
+    ) -> None:
         self._broker = broker
+        self._open_target = open_target
+        self._direct: dict[str, Target] = {}
         self._clock = clock
         self._tally = tally
         self._lock = threading.Lock()
@@ -27,6 +37,30 @@ class Gate:
 
     def is_closed(self, interface: str) -> bool:
         return self._clock.now() < self._closed_until.get(interface, 0)
+
+    def is_usable(self, interface: Interface) -> bool:
+        if interface.target is None:
+            return self.admit(interface) is not None
+        with self._lock:
+            if interface.name not in self._direct:
+                self._direct[interface.name] = self._open_target(interface.target)
+        if not self.is_closed(interface.name):
+            try:
+                self._direct[interface.name].prepare()
+            except EnvironmentFaultError as error:
+                self._close(interface, error)
+        return not self.is_closed(interface.name)
+
+    def call(self, interface: Interface, failure: Failure, idempotency_key: str) -> Verdict:
+        verdict = self._direct[interface.name].deliver(failure, idempotency_key)
+        if verdict.kind == "environment":
+            # The reply's text is left out: it may quote the message.
+            self._close(interface, EnvironmentFaultError(f"the target cannot be used: {verdict.error_type}"))
+        return verdict
+
+    def close(self) -> None:
+        for target in self._direct.values():
+            target.close()
 
     def admit(self, interface: Interface) -> Queue | None:
         """The queue to send to, or None if the interface's messages must wait."""
@@ -73,6 +107,6 @@ class Gate:
             self._tally.error(interface.name, fault)
         return refusals
 
-    def _close(self, interface: Interface, error: BrokerError) -> None:
+    def _close(self, interface: Interface, error: EnvironmentFaultError) -> None:
         self._closed_until[interface.name] = self._clock.now() + CLOSED_SECONDS
         self._tally.error(interface.name, error)

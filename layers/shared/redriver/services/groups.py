@@ -20,10 +20,24 @@ def join(changes: Changes, group_id: str, entry: Entry) -> float:
             last_due_at=entry.due_at,
         )
     else:
-        changes.put(Slot(group=group_id, position=group.back, entry=entry.id, due_at=entry.due_at))
+        changes.put(
+            Slot(
+                group=group_id,
+                position=group.back,
+                entry=entry.id,
+                priority=entry.priority,
+                due_at=entry.due_at,
+            )
+        )
         group = replace(group, back=group.back + 1, last_due_at=max(group.last_due_at, entry.due_at))
     changes.put(group)
     return group.last_due_at
+
+
+def replace_head(changes: Changes, old: Entry, new: Entry) -> None:
+    group = changes.get(Group, Group.key_for(old.group)) if old.group else None
+    if group and group.head == old.id:
+        changes.put(replace(group, head=new.id, last_due_at=max(group.last_due_at, new.due_at)))
 
 
 def follow_head(changes: Changes, entry: Entry) -> None:
@@ -32,7 +46,7 @@ def follow_head(changes: Changes, entry: Entry) -> None:
     if group is None or group.head != entry.id:
         return
     if entry.state == "held":
-        changes.put(replace(group, due_at=entry.due_at))
+        changes.put(replace(group, due_at=entry.due_at, priority=entry.priority))
     elif group.front == group.back:
         changes.delete(group.key)
     else:
@@ -40,4 +54,6 @@ def follow_head(changes: Changes, entry: Entry) -> None:
         if slot is None:
             raise ConflictError(f"another worker has moved group {group.id} on")
         changes.delete(slot.key)
-        changes.put(replace(group, head=slot.entry, due_at=slot.due_at, front=group.front + 1))
+        changes.put(
+            replace(group, head=slot.entry, priority=slot.priority, due_at=slot.due_at, front=group.front + 1)
+        )

@@ -6,8 +6,9 @@ from redriver.core import expected
 from redriver.core.counting import Position, count_from, is_twin
 from redriver.core.decide import Count
 from redriver.core.failure import Failure
+from redriver.core.keys import Key
 from redriver.core.policy import UNMATCHED, Interface, Policy
-from redriver.core.records import Entry, Expected, Key, OpenRedrive, Step, Story
+from redriver.core.records import Entry, Expected, OpenRedrive, Step, Story
 from redriver.core.stamp import Stamp
 from redriver.core.text import digest
 from redriver.services.books import Books
@@ -40,6 +41,14 @@ class Identity:
     count: Count
     twin_of: str | None = None
     by_fingerprint: bool = False
+    returned: Step | None = None
+    """The redrive that it comes back from, where that is known."""
+
+    def excused(self, failure: Failure) -> "Identity":
+        """Takes back the attempt, and what the consumer has added to RetryCount for it."""
+        credit = self.count.credit + (failure.retry_count > self.count.credit)
+        count = replace(self.count, redrives=max(0, self.count.redrives - 1), credit=credit)
+        return replace(self, story=replace(self.story, credit=credit), count=count)
 
 
 def read_ahead(books: Books, batch: list[Incoming], other_keys: list[Key], run: str) -> None:
@@ -92,8 +101,10 @@ def _by_stamp(books: Books, incoming: Incoming, stamp: Stamp, story: Story, run:
     position = Position(stamp.generation, stamp.attempt)
     if stamp.body_hash == incoming.failure.body_hash:
         return _continue(books, incoming, story, position, run)
+    returned = story.open_step(position.generation, position.attempt)
     books.came_back(story, position.generation, position.attempt)
-    return _inherit(books, incoming, count_from(story, position, twin=False))
+    heir = _inherit(books, incoming, count_from(story, position, twin=False))
+    return replace(heir, story=replace(heir.story, counted=story.counted), returned=returned)
 
 
 def _by_fingerprint(books: Books, incoming: Incoming, match: OpenRedrive, run: str) -> Identity:
@@ -110,8 +121,11 @@ def _by_fingerprint(books: Books, incoming: Incoming, match: OpenRedrive, run: s
 def _continue(books: Books, incoming: Incoming, story: Story, position: Position, run: str) -> Identity:
     latest = expected.find(books.expected(incoming.match_key), story.id, story.generation, story.redrives)
     twin = is_twin(story, position, latest, incoming.failure.arrival, run)
+    returned = None if twin else story.open_step(position.generation, position.attempt)
     story = books.came_back(story, position.generation, position.attempt)
-    return Identity(story, count_from(story, position, twin=twin), str(position) if twin else None)
+    return Identity(
+        story, count_from(story, position, twin=twin), str(position) if twin else None, returned=returned
+    )
 
 
 def _inherit(books: Books, incoming: Incoming, count: Count) -> Identity:

@@ -8,9 +8,11 @@ from redriver.core.decide import Decision
 from redriver.core.errors import BrokerError, StoreError
 from redriver.core.failure import Failure
 from redriver.core.message import Arrival, Outgoing, Queue, Refusal
-from redriver.core.policy import UNMATCHED, Interface
+from redriver.core.policy import SQS, UNMATCHED, Interface
 from redriver.core.records import Entry
 from redriver.core.routing import route
+from redriver.core.text import digest
+from redriver.services import leases
 from redriver.services.books import Books, moved, parked, records_of
 from redriver.services.changes import Changes
 from redriver.services.identity import Incoming
@@ -20,6 +22,7 @@ from redriver.services.tally import log
 
 # This many failures of one message in one run mean that it comes straight back every time.
 SPINNING_FAILURES = 10
+READER_LEASE_SECONDS = 45
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,11 +31,17 @@ class RetryQueue:
     queue: Queue
     interfaces: tuple[Interface, ...]
 
+    @property
+    def needs_one_reader(self) -> bool:
+        """A FIFO queue gives each of its own groups to one reader. Any other order is ours to keep."""
+        return any(each.order_by not in (None, "group") for each in self.interfaces)
+
 
 @dataclass(slots=True)
 class BatchResult:
     received: int = 0
     size_bytes: int = 0
+    looked: bool = True
     progress: bool = False
     oldest_enqueued_at: float | None = None
     held: list[Entry] = field(default_factory=list)
@@ -54,15 +63,29 @@ def unsendable(refusal: Refusal) -> Decision:
 
 
 def take_batch(run: Run, source: RetryQueue, wait_seconds: int) -> BatchResult:
+    if not source.needs_one_reader:
+        return _take_batch(run, source, wait_seconds)
+    name = f"intake#{digest(source.broker, source.queue.address)}"
+    if not leases.acquire(run, name, run.id, READER_LEASE_SECONDS):
+        return BatchResult(looked=False)
+    try:
+        return _take_batch(run, source, wait_seconds)
+    finally:
+        leases.hand_over(run, name, run.id)
+
+
+def _take_batch(run: Run, source: RetryQueue, wait_seconds: int) -> BatchResult:
     broker = run.broker(source.broker)
     arrivals = broker.receive(source.queue, wait_seconds)
     result = BatchResult(len(arrivals), sum(len(each.message.body) for each in arrivals))
     if not arrivals:
         return result
-    result.oldest_enqueued_at = min(each.enqueued_at or each.received_at for each in arrivals)
+    result.oldest_enqueued_at = min(
+        each.enqueued_at or each.enqueued_before or each.received_at for each in arrivals
+    )
     safe: set[str] = set()
     try:
-        _rehome(run, source, arrivals, safe, result)
+        rehome(run, source, arrivals, safe, result)
     except StoreError as error:
         run.stores_failed = True
         run.tally.error(None, error)
@@ -75,12 +98,14 @@ def take_batch(run: Run, source: RetryQueue, wait_seconds: int) -> BatchResult:
     return result
 
 
-def _rehome(
+def rehome(
     run: Run, source: RetryQueue, arrivals: list[Arrival], safe: set[str], result: BatchResult
 ) -> None:
     """Adds to `safe` each message as its next home confirms it."""
     # SQS can deliver one message twice in one batch.
-    distinct = {each.broker_id: each for each in arrivals}.values()
+    distinct = list({each.broker_id: each for each in arrivals}.values())
+    if source.needs_one_reader and source.broker == SQS and not source.queue.ordered:
+        distinct.sort(key=lambda each: each.enqueued_at or 0)
     batch = [_routed(run, source, Failure(arrival)) for arrival in distinct]
     safe |= _forward_unmatched(run, source, batch)
     recorded = record_batch(run, [each for each in batch if each.failure.arrival.broker_id not in safe])
@@ -138,8 +163,14 @@ def _note_stored(run: Run, recorded: Sequence[Recorded], safe: set[str], result:
             result.held.append(entry)
         if each.earliest_send_at is None:
             continue
-        # An ordered message that is due passes through the ledger without waiting there.
-        if not entry.group or each.earliest_send_at > entry.at or run.gate.is_closed(entry.interface):
+        # A message that is due may only be passing through, for its order or its limits.
+        interface = run.config.interfaces[entry.interface]
+        is_stopped = run.signals.is_stopped(interface, entry.at) or run.gate.is_closed(interface.name)
+        if (
+            is_stopped
+            or each.earliest_send_at > entry.at
+            or (not entry.group and run.signals.is_free(interface))
+        ):
             run.tally.add(entry.interface, "held")
 
 
@@ -152,6 +183,9 @@ def _send(run: Run, recorded: Sequence[Recorded]) -> dict[str, Refusal]:
         refused = run.gate.send(run.config.interfaces[name], messages)
         run.tally.add(name, "redriven", len(messages) - len(refused))
         refusals |= refused
+    for each in recorded:
+        if each.entry.id not in refusals:
+            run.signals.redriven(run.config.interfaces[each.entry.interface], each.entry, run.clock.now())
     return refusals
 
 

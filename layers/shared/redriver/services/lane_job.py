@@ -1,13 +1,18 @@
-"""When a run looks at one lane of the due index, and releases what it finds."""
+"""When a run looks at one lane of the due index, and what it does with what it finds."""
 
 import math
+import random
 from collections.abc import Iterable
 from functools import partial
 from itertools import chain, islice
 
-from redriver.core.records import INDEX_SHARDS, Entry, Key, Lane
+from redriver.core.keys import INDEX_SHARDS, Key
+from redriver.core.policy import UNLIMITED, Interface
+from redriver.core.records import BY_INTERFACE, Entry, Lane
 from redriver.ports import BATCH_SIZE
-from redriver.services.dispatch import Release, candidate_key, release
+from redriver.services.claims import candidate_key
+from redriver.services.dispatch import release
+from redriver.services.finishing import Release
 from redriver.services.run import Run
 from redriver.services.scheduler import Job, Pool, Task
 
@@ -15,19 +20,26 @@ PAGE_SIZE = 100
 MAX_STUCK = 900
 REFRESH_SECONDS = 3
 INDEX_LAG_SECONDS = 1
+# How long a run waits for a full source queue to make room.
+PATIENCE_SECONDS = 15
 
 
 class LaneJob(Job):
+    """Releases its messages itself where nothing limits them. Otherwise the metered job takes them."""
+
     def __init__(self, run: Run, pool: Pool, lane: Lane, next_tick_at: float) -> None:
         super().__init__(pool)
+        self.name = lane
         self._run = run
-        self._lane = lane
         self._next_tick_at = next_tick_at
         self._removed = lane.interface not in run.config.interfaces
         self._due: dict[Key, float] = {}
         self._in_hand: set[Key] = set()
         self._stuck: set[Key] = set()
+        self._age_checked: set[Key] = set()
         self._last_try: tuple[float, list[Key]] = (0, [])
+        self._progress_at = run.clock.now()
+        self._contended = False
         self._scanning = False
         self._scan_at = 0.0
         self._next_due_at = math.inf
@@ -35,81 +47,171 @@ class LaneJob(Job):
         """The lane counts as idle only after a look at the index that began at this time or later."""
         self._gave_up = False
 
+    @property
+    def interface(self) -> Interface:
+        return self._run.config.interfaces[self.name.interface]
+
+    @property
+    def priority(self) -> str:
+        if self.name.priority != BY_INTERFACE:
+            return self.name.priority
+        return "normal" if self._removed else self.interface.flow.priority
+
+    @property
+    def backlog(self) -> int:
+        return len(self._due)
+
+    def weight(self) -> float:
+        return self._run.config.shares[self.priority]
+
     def note_held(self, entry: Entry) -> None:
         now = self._run.clock.now()
-        if entry.due_at <= self._next_tick_at:
+        if entry.due_at <= max(now, self._next_tick_at):
             self._look_again(now + INDEX_LAG_SECONDS)
         if entry.due_at <= now:
             self._offer([candidate_key(entry)], now)
 
+    def wants_metering(self, now: float) -> bool:
+        if self._is_free() or self._gave_up or not self._due or self._run.gate.is_closed(self.name.interface):
+            return False
+        signals = self._run.signals
+        is_probing = self._in_hand and signals.breaker(self.interface).state == "open"
+        is_full = signals.has_no_allowance(self.interface) and now - self._progress_at > PATIENCE_SECONDS
+        return not (is_probing or is_full or signals.is_stopped(self.interface, now))
+
+    def take(self, now: float) -> Key:
+        # A probe is drawn by lot, so that poison at the front cannot keep the breaker open.
+        by_lot = self._contended or (
+            not self._removed and self._run.signals.breaker(self.interface).state != "closed"
+        )
+        key = random.choice(list(self._due)) if by_lot else next(iter(self._due))
+        del self._due[key]
+        self._in_hand.add(key)
+        began_at, tried = self._last_try
+        self._last_try = (now, [*tried[-BATCH_SIZE:], key] if began_at == now else [key])
+        return key
+
+    def released(self, keys: list[Key], result: Release) -> None:
+        now = self._run.clock.now()
+        self._in_hand.difference_update(keys)
+        self._stuck.update(result.stuck)
+        self._gave_up |= len(self._stuck) > MAX_STUCK
+        self._offer(result.due_again, now)
+        # A run does not stay for the next probe.
+        if result.left or not self._is_stopped(now):
+            self._look_again(now + INDEX_LAG_SECONDS)
+        if not result.left:
+            # Most likely another worker got there first, and is going through the same page.
+            self._contended = True
+            return
+        self._progress_at = now
+        if len(self._due) < PAGE_SIZE // 2:
+            self._scan_at = min(
+                self._scan_at, now + (INDEX_LAG_SECONDS / 4 if self._due or self._in_hand else 0)
+            )
+
     def keeps_run_alive(self, now: float) -> bool:
         if self._gave_up:
             return False
+        if self._is_stopped(now):
+            return bool(self._unproven_until or self._in_hand or self._to_check_for_age())
         if now < self._next_due_at <= self._next_tick_at:
             return True
-        if self._run.gate.is_closed(self._lane.interface):
+        if self._run.gate.is_closed(self.name.interface):
             # What has fallen due since the last try gets one of its own. The rest waits for the next run.
             began_at, tried = self._last_try
             untried = (due_at for key, due_at in self._due.items() if key not in tried)
             return self._next_due_at <= now or any(due_at > began_at for due_at in untried)
-        return bool(self._due or self._in_hand or self._unproven_until) or self._next_due_at <= now
+        has_work = self._in_hand or self._unproven_until or (self._due and self._is_free())
+        return bool(has_work) or self._next_due_at <= now
 
     def next_task(self, now: float) -> Task | None:
         if self._gave_up:
             return None
-        if not self._scanning and now >= self._scan_at and len(self._due) <= PAGE_SIZE:
+        # A full page needs no second look, unless it is only the index that keeps the run alive.
+        is_short = len(self._due) <= PAGE_SIZE
+        if not is_short:
+            self._unproven_until, self._next_due_at = 0, math.inf
+        elif not self._scanning and now >= self._scan_at:
             self._scanning = True
-            limit = PAGE_SIZE + len(self._stuck)
-            return lambda: partial(self._scanned, now, self._scan(limit))
-        if not self._due or self._run.gate.is_closed(self._lane.interface):
+            limit = PAGE_SIZE + len(self._stuck) + len(self._in_hand) // INDEX_SHARDS
+            return lambda: partial(self._scanned, now, self._scan(limit, now))
+        if self._is_stopped(now) and (keys := self._to_check_for_age()):
+            self._age_checked.update(keys)
+            self._in_hand.update(keys)
+            return lambda: partial(
+                self._aged, keys, release(self._run, self.name.interface, keys, to_send=False)
+            )
+        if not (self._due and self._is_free()) or self._run.gate.is_closed(self.name.interface):
             return None
-        keys = list(islice(self._due, BATCH_SIZE))
-        for key in keys:
-            del self._due[key]
-        self._in_hand.update(keys)
-        self._last_try = (now, keys)
-        return lambda: partial(self._released, keys, release(self._run, self._lane.interface, keys))
+        keys = [self.take(now) for _ in range(min(BATCH_SIZE, len(self._due)))]
+        return lambda: partial(self.released, keys, release(self._run, self.name.interface, keys))
 
     def failed(self, error: Exception) -> None:
-        self._run.tally.error(self._lane.interface, error)
+        self._run.tally.error(self.name.interface, error)
         self._gave_up = True
 
     def backlog_age_seconds(self, now: float) -> float:
         return max(0, now - min(self._due.values(), default=now))
 
-    def _scan(self, limit: int) -> list[tuple[float, Key]]:
-        shards = self._run.each(
-            lambda shard: list(islice(self._run.stack.ledger.due(self._lane, shard, page=limit), limit)),
-            range(INDEX_SHARDS),
+    def shareable_backlog(self) -> int:
+        """The index is not counted, so messages that are far overdue stand for many."""
+        now = self._run.clock.now()
+        is_behind = (
+            len(self._due) > PAGE_SIZE and self._is_free() and now - self._run.started_at > REFRESH_SECONDS
         )
-        return sorted(chain.from_iterable(shards))
+        return int(len(self._due) * (now - self._run.started_at)) if is_behind else 0
+
+    def _is_free(self) -> bool:
+        return self._removed or self._run.signals.is_free(self.interface)
+
+    def _is_stopped(self, now: float) -> bool:
+        return not self._removed and self._run.signals.is_stopped(self.interface, now)
+
+    def _to_check_for_age(self) -> list[Key]:
+        if self.interface.policy.max_age_seconds == UNLIMITED:
+            return []
+        return list(islice((key for key in self._due if key not in self._age_checked), BATCH_SIZE))
+
+    def _aged(self, keys: list[Key], result: Release) -> None:
+        for key in (*(each.key for each in result.left), *result.stuck):
+            self._due.pop(key, None)
+            self._age_checked.discard(key)
+        self._in_hand.difference_update(keys)
+        if result.left or result.stuck:
+            self.released(keys, result)
+
+    def _scan(self, limit: int, now: float) -> list[tuple[float, Key]]:
+        ledger = self._run.stack.ledger
+        is_probing = not self._removed and self._run.signals.breaker(self.interface).state == "open"
+
+        def scan(shard: int) -> set[tuple[float, Key]]:
+            found = set(islice(ledger.due(self.name, shard, page=limit), limit))
+            if is_probing and len(found) == limit:
+                found.update(
+                    islice(ledger.due(self.name, shard, until=now, page=limit, latest_first=True), limit)
+                )
+            return found
+
+        return sorted(chain.from_iterable(self._run.each(scan, range(INDEX_SHARDS))))
 
     def _scanned(self, began_at: float, found: list[tuple[float, Key]]) -> None:
         now = self._run.clock.now()
         found = [(due_at, key) for due_at, key in found if key not in self._stuck]
         due = {key: due_at for due_at, key in found if self._removed or due_at <= now}
-        self._due = {
-            key: due_at for key, due_at in (due | self._due | due).items() if key not in self._in_hand
-        }
+        later = {key: due_at for due_at, key in found if key not in due}
+        offered = {key: due_at for key, due_at in self._due.items() if due_at >= began_at - INDEX_LAG_SECONDS}
+        self._due = {key: due_at for key, due_at in (due | offered | due).items() if key not in self._in_hand}
         # Our own leases show as due times, and are nothing to wait for.
-        later = (due_at for due_at, key in found if key not in due and key not in self._in_hand)
-        self._next_due_at = next(later, math.inf)
+        self._next_due_at = next(
+            (due_at for key, due_at in later.items() if key not in self._in_hand), math.inf
+        )
         self._scanning = False
         self._scan_at = min(now + REFRESH_SECONDS, max(self._next_due_at, now + INDEX_LAG_SECONDS / 2))
         if began_at >= self._unproven_until:
             self._unproven_until = 0
         else:
             self._look_again(self._unproven_until)
-
-    def _released(self, keys: list[Key], result: Release) -> None:
-        now = self._run.clock.now()
-        self._in_hand.difference_update(keys)
-        self._stuck.update(result.stuck)
-        self._gave_up |= len(self._stuck) > MAX_STUCK
-        self._offer(result.due_again, now)
-        self._look_again(now + INDEX_LAG_SECONDS)
-        if (result.sent or result.parked) and not self._due:
-            self._scan_at = now
 
     def _offer(self, keys: Iterable[Key], now: float) -> None:
         """Spares a due message the wait for the index. Past the limit the index will find it."""

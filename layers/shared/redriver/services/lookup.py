@@ -7,6 +7,7 @@ from typing import Any
 
 from redriver.core import documents
 from redriver.core.errors import FormatError, NotFoundError
+from redriver.core.flow_records import Breaker, Valve
 from redriver.core.policy import UNMATCHED, Configuration
 from redriver.core.records import REGISTRY, AlertTimer, Entry, Lane, Step, Story
 from redriver.core.text import iso_time, one_line
@@ -111,12 +112,24 @@ def status(stack: Stack, config: Configuration) -> list[dict[str, Any]]:
                 "taken_in": taken_in,
                 **{name: found[name] for name in OUTCOMES},
                 "balanced": taken_in == sum(found[name] for name in OUTCOMES),
+                "flow": _flow_state(stack, config, interface),
                 "came_back": found["returned"],
                 "sla_open": found["sla_open"],
                 "sla_breached": found["sla_breached"],
             }
         )
     return rows
+
+
+def _flow_state(stack: Stack, config: Configuration, name: str) -> str | None:
+    interface, changes = config.interfaces.get(name), Changes(stack.ledger)
+    if interface is None:
+        return None
+    keys = [Valve(name).key, Breaker(interface.breaker_name).key]
+    if any(valve.paused for valve in changes.readable(Valve, keys)):
+        return "paused"
+    tripped = (each.state for each in changes.readable(Breaker, keys) if each.state != "closed")
+    return next((f"breaker {state}" for state in tripped if interface.flow.breaker), "running")
 
 
 def causes(stack: Stack, config: Configuration) -> list[dict[str, Any]]:

@@ -27,6 +27,7 @@ class QueueJob(Job):
         run: Run,
         pool: Pool,
         source: RetryQueue,
+        depth: int,
         wait_seconds: int,
         on_held: Callable[[Sequence[Entry]], None],
     ) -> None:
@@ -35,6 +36,7 @@ class QueueJob(Job):
         self._source = source
         self._wait_seconds = wait_seconds
         self._on_held = on_held
+        self._left = depth
         self._pollers = 1
         self._look_again_at = 0.0
         self._batches = 0
@@ -52,7 +54,9 @@ class QueueJob(Job):
         if self._run.stores_failed:
             return None
         batches = self._batches
-        return lambda: partial(self._took, take_batch(self._run, self._source, self._wait_seconds), batches)
+        return lambda: partial(
+            self._took, take_batch(self._run, self._source, self._wait_seconds), batches, now
+        )
 
     def failed(self, error: Exception) -> None:
         for interface in self._source.interfaces:
@@ -62,13 +66,27 @@ class QueueJob(Job):
     def backlog_age_seconds(self, now: float) -> float:
         return now - self._oldest_enqueued_at if self._pollers and self._oldest_enqueued_at else 0
 
-    def _took(self, result: BatchResult, batches_before: int) -> None:
+    def shareable_backlog(self) -> int:
+        return max(0, self._left) if self._pollers and not self._source.needs_one_reader else 0
+
+    def _took(self, result: BatchResult, batches_before: int, began_at: float) -> None:
         self._on_held(result.held)
+        self._left -= result.received
+        if result.looked:
+            for interface in self._source.interfaces:
+                self._run.signals.watched(interface.name, result.oldest_enqueued_at or began_at)
         if result.progress:
             self._batches += 1
             self._oldest_enqueued_at = result.oldest_enqueued_at
             wanted = self._pollers + 1 if result.received > BATCH_SIZE // 2 else max(self._pollers, 1)
-            self._pollers = max(1, min(wanted, MAX_POLLERS, BYTES_IN_HAND // max(result.size_bytes, 1)))
+            self._pollers = max(
+                1,
+                min(
+                    wanted,
+                    1 if self._source.needs_one_reader else MAX_POLLERS,
+                    BYTES_IN_HAND // max(result.size_bytes, 1),
+                ),
+            )
         elif batches_before == self._batches:
             self._go_quiet()
         elif self._pollers > 1:
@@ -89,7 +107,7 @@ class OpenQueuesJob(Job):
         pool: Pool,
         scheduler: Scheduler,
         interfaces: list[Interface],
-        make_job: Callable[[RetryQueue], Job],
+        make_job: Callable[[RetryQueue, int], Job],
     ) -> None:
         super().__init__(pool)
         self._run = run
@@ -118,9 +136,10 @@ class OpenQueuesJob(Job):
         sharing: dict[Queue, list[Interface]] = defaultdict(list)
         for interface in self._interfaces:
             sharing[queues[interface.retry_queue]].append(interface)
-        for queue in sharing:
+        jobs = []
+        for queue, interfaces in sharing.items():
             depth = self._run.broker(broker).depth(queue)
             if depth is not None:
                 self._run.tally.queue_depths[f"{broker}/{parse_queue(queue.address).name}"] = depth
-        jobs = [self._make_job(RetryQueue(broker, queue, tuple(each))) for queue, each in sharing.items()]
+            jobs.append(self._make_job(RetryQueue(broker, queue, tuple(interfaces)), depth or 0))
         return partial(self._scheduler.jobs.extend, jobs)

@@ -7,9 +7,10 @@ from dataclasses import dataclass, field, replace
 from redriver.core import documents, sla
 from redriver.core.errors import EnvironmentFaultError, NewerFormatError, StoreError
 from redriver.core.expected import CLOCK_SKEW_SECONDS
+from redriver.core.keys import Key, shard_of
 from redriver.core.message import Arrival
 from redriver.core.receipts import MalformedReceiptError, Receipt, parse_receipt
-from redriver.core.records import Key, Link, Progress, Reference, Story, Track, shard_of
+from redriver.core.records import Link, Progress, Reference, Story, Track
 from redriver.core.stamp import Stamp, parse_stamp
 from redriver.core.text import digest, iso_time, one_line
 from redriver.ports import BATCH_SIZE, Total

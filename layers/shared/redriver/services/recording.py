@@ -2,29 +2,27 @@
 
 from dataclasses import dataclass, replace
 
-from redriver.core.decide import Decision, decide
+from redriver.core.decide import Count, Decision, decide
 from redriver.core.errors import ConflictError, StoreError
 from redriver.core.failure import Failure
 from redriver.core.message import Arrival
-from redriver.core.policy import UNMATCHED, Policy
+from redriver.core.policy import UNMATCHED, Interface, Policy
 from redriver.core.receipts import MAX_ID_LENGTH, TRACKING_ID
-from redriver.core.records import Entry, EntryState, Group, Outcome, Step, Story
+from redriver.core.records import BY_INTERFACE, Entry, EntryState, Group, Outcome, Step, Story
 from redriver.core.routing import why_unmatched
 from redriver.core.selectors import Selector
 from redriver.core.text import digest, one_line
 from redriver.ports import Total
-from redriver.services.books import MAX_REASON_LENGTH, Books
+from redriver.services.books import MAX_REASON_LENGTH, Books, with_error
 from redriver.services.changes import Changes
 from redriver.services.identity import Incoming, earlier_delivery, identify, read_ahead
 from redriver.services.run import Run
 
-MAX_ERROR_TYPE_LENGTH = 128
-MAX_ERROR_TEXT_LENGTH = 400
 MAX_BUSINESS_ID_LENGTH = 100
 # A step this small keeps a batch in arrival order when it is listed or replayed.
 _ORDER_SECONDS = 1e-6
 
-_STATES: dict[str, tuple[EntryState, Outcome]] = {
+STATES: dict[str, tuple[EntryState, Outcome]] = {
     "redrive": ("redriving", "not_seen_again"),
     "hold": ("held", "held"),
     "park": ("parked", "parked"),
@@ -39,20 +37,45 @@ class Recorded:
     history: tuple[Step, ...]
     earliest_send_at: float | None = None
     """Set for a message that has just started to wait."""
+    failed_send_at: float | None = None
+    """Set where a breaker should count this as a failed redrive: when that was sent."""
 
 
-def group_of(run: Run, interface: str, arrival: Arrival) -> str | None:
-    """Told by name, not by asking the broker, so that order holds while the target is unreachable."""
-    configured = run.config.interfaces.get(interface)
-    if configured and configured.ordered and arrival.message.group is not None:
-        return digest(interface, "group", arrival.message.group)
-    return None
+def group_of(interface: Interface | None, failure: Failure) -> str | None:
+    """Told from the configuration, not by the broker, so that order holds while the target is unreachable."""
+    if interface is None or interface.order_by is None:
+        return None
+    if isinstance(interface.order_by, Selector):
+        # Messages without the key form one group: their order may matter too.
+        key: str | None = failure.value(interface.order_by) or ""
+    else:
+        key = failure.arrival.message.group if interface.order_by == "group" else ""
+    return None if key is None else digest(interface.name, "group", key)
+
+
+def step_for(entry_id: str, at: float, failure: Failure, count: Count, decision: Decision, run: str) -> Step:
+    step = Step(
+        entry=entry_id,
+        at=at,
+        outcome=STATES[decision.action][1],
+        generation=count.generation,
+        attempt=count.redrives + (decision.due_at is not None),
+        failures=count.failures(failure),
+        rule=decision.rule,
+        reason=one_line("; ".join([decision.reason, *failure.notes]), MAX_REASON_LENGTH),
+        due_at=decision.due_at,
+        run=run,
+    )
+    return with_error(step, failure.error_type, failure.error_text)
 
 
 def record_batch(run: Run, batch: list[Incoming]) -> list[Recorded]:
     """Leaves out a message that cannot be recorded, and those behind it in its group."""
-    targets = {each.name: run.gate.admit(each.interface) for each in batch if each.interface}
-    group_ids = {each.id: group_of(run, each.name, each.failure.arrival) for each in batch}
+    free = {
+        each.name: each.interface for each in batch if each.interface and run.signals.is_free(each.interface)
+    }
+    targets = {name: run.gate.admit(interface) for name, interface in free.items()}
+    group_ids = {each.id: group_of(each.interface, each.failure) for each in batch}
 
     def plan(changes: Changes) -> tuple[list[Recorded], list[tuple[str, Exception]]]:
         books = Books(run, changes)
@@ -79,6 +102,9 @@ def record_batch(run: Run, batch: list[Incoming]) -> list[Recorded]:
     recorded, errors = run.transact(plan)
     for interface, error in errors:
         run.tally.error(interface, error)
+    for each in recorded:
+        if each.failed_send_at is not None:
+            run.signals.observe(run.config.interfaces[each.entry.interface], each.failed_send_at, failed=1)
     return recorded
 
 
@@ -97,29 +123,25 @@ def _record(
 ) -> Recorded:
     failure = incoming.failure
     identity = identify(books, incoming, run.id)
-    count = identity.count
+    returned = identity.returned
+    in_outage = incoming.interface is not None and run.signals.breaker(incoming.interface).state == "open"
+    is_excused = returned is not None and (in_outage or bool(returned.probe))
+    if is_excused:
+        identity = identity.excused(failure)
     if incoming.name == UNMATCHED:
         decision = Decision("park", UNMATCHED, why_unmatched(failure))
     else:
-        decision = decide(failure, count, incoming.policy, books.now, max_delay_seconds=max_delay)
-    state, outcome = _STATES[decision.action]
-    step = Step(
-        entry=incoming.id,
-        at=books.now + position * _ORDER_SECONDS,
-        outcome=outcome,
-        generation=count.generation,
-        attempt=count.redrives + (decision.due_at is not None),
-        failures=count.failures(failure),
-        rule=decision.rule,
-        reason=one_line("; ".join([decision.reason, *failure.notes]), MAX_REASON_LENGTH),
-        error_type=_short(failure.error_type, MAX_ERROR_TYPE_LENGTH),
-        error_text=_short(failure.error_text, MAX_ERROR_TEXT_LENGTH),
-        due_at=decision.due_at,
-        twin_of=identity.twin_of,
-        run=run.id,
+        decision = decide(failure, identity.count, incoming.policy, books.now, max_delay_seconds=max_delay)
+    story, failed_send_at = identity.story, None
+    if returned and not (is_excused or story.counted or decision.due_at is None):
+        story, failed_send_at = replace(story, counted=True), returned.visible_at
+    state = STATES[decision.action][0]
+    step = step_for(
+        incoming.id, books.now + position * _ORDER_SECONDS, failure, identity.count, decision, run.id
     )
-    entry = _entry(incoming, identity.story, step, state)
-    books.changes.put(identity.story)
+    entry = _entry(incoming, story, replace(step, twin_of=identity.twin_of), state)
+    entry = replace(entry, priority=decision.priority or BY_INTERFACE)
+    books.changes.put(story)
     books.changes.count(Total(incoming.name, "failures"), 1)
     earliest_send_at = None
     if state == "held":
@@ -130,7 +152,7 @@ def _record(
         books.write(entry, was=None, keep_entry=identity.by_fingerprint)
     else:
         entry = books.keep(entry, failure.arrival, was=None)
-    return Recorded(failure.arrival, entry, books.story(entry).history, earliest_send_at)
+    return Recorded(failure.arrival, entry, books.story(entry).history, earliest_send_at, failed_send_at)
 
 
 def _entry(incoming: Incoming, story: Story, step: Step, state: EntryState) -> Entry:
@@ -142,6 +164,7 @@ def _entry(incoming: Incoming, story: Story, step: Step, state: EntryState) -> E
         at=step.at,
         started_at=story.started_at,
         credit=story.credit,
+        counted=story.counted,
         body_hash=incoming.failure.body_hash,
         match_key=incoming.match_key,
         tracking_id=_tracking_id(incoming, story),
@@ -157,13 +180,9 @@ def _tracking_id(incoming: Incoming, story: Story) -> str | None:
         # A broker keeps a message's id when it dead-letters it.
         moved_as = failure.arrival.broker_id if failure.arrival.origin else None
         found = (failure.value(policy.identity) if policy.identity else None) or moved_as
-    return _short(found, MAX_ID_LENGTH)
+    return one_line(found, MAX_ID_LENGTH) if found else None
 
 
 def _business_ids(failure: Failure, policy: Policy) -> dict[str, str]:
     values = {name: failure.value(selector) for name, selector in policy.business_ids.items()}
     return {name: one_line(value, MAX_BUSINESS_ID_LENGTH) for name, value in values.items() if value}
-
-
-def _short(text: str | None, limit: int) -> str | None:
-    return one_line(text, limit) if text else None

@@ -1,6 +1,5 @@
 """Sending parked messages again. Each becomes a held message that is due now, so a crash loses nothing."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import islice
@@ -10,17 +9,21 @@ from redriver.core.errors import BrokerError, ConfigError, FormatError, NotFound
 from redriver.core.failure import Failure
 from redriver.core.policy import UNMATCHED, Interface
 from redriver.core.queue_names import may_be_same_queue
-from redriver.core.records import Entry, Group, Key, Step, Story
+from redriver.core.records import Entry, Group, Step, Story
 from redriver.core.routing import route
 from redriver.core.text import digest
 from redriver.ports import BATCH_SIZE, Total
 from redriver.services import lookup, objects
 from redriver.services.books import Books, moved, records_of
+from redriver.services.breakers import refresh_signals
 from redriver.services.changes import Changes
-from redriver.services.dispatch import candidate_key, release
+from redriver.services.claims import candidate_key
+from redriver.services.drain import Drain, Limits
 from redriver.services.recording import group_of
 from redriver.services.run import Run
 
+STAGED_AT_ONCE = 1000
+WAIT_SECONDS = 3600
 REPLAYABLE = ("parked", "discarded")
 
 
@@ -28,7 +31,7 @@ REPLAYABLE = ("parked", "discarded")
 class ReplayReport:
     replayed: int = 0
     queued: int = 0
-    """Held behind their group, for a later run to send."""
+    """Held behind their group, a pause or a breaker, for a later run to send."""
     failures: dict[str, str] = field(default_factory=dict)
 
 
@@ -79,13 +82,17 @@ def _replay(run: Run, entries: Iterator[Entry], report: ReplayReport) -> None:
             report.failures[entry.id] = str(error)
             return None
 
+    staged: dict[str, Entry] = {}
     while batch := list(islice(entries, BATCH_SIZE)):
         ready = [each for each in run.each(prepare, batch) if each]
-        staged = _stage(run, ready)
+        staged |= _stage(run, ready)
         report.failures |= {
             each.entry.id: "it is not parked" for each in ready if each.entry.id not in staged
         }
-        send_staged(run, staged, report)
+        if len(staged) >= STAGED_AT_ONCE:
+            send_staged(run, staged, report)
+            staged = {}
+    send_staged(run, staged, report)
 
 
 def _prepare(run: Run, entry: Entry) -> _Ready:
@@ -102,8 +109,8 @@ def _prepare(run: Run, entry: Entry) -> _Ready:
     if interface is None:
         wanted = "that matches it" if entry.interface == UNMATCHED else f"named {entry.interface}"
         raise ConfigError(f"it stays parked until the configuration has an interface {wanted}")
-    if run.gate.admit(interface) is None:
-        raise BrokerError(f"it stays parked: {interface.source_queue} cannot be used")
+    if not run.gate.is_usable(interface):
+        raise BrokerError(f"it stays parked: the destination of {interface.name} cannot be used")
     return _Ready(entry, failure, interface)
 
 
@@ -178,7 +185,7 @@ def start_generation(
         match_key=expected.match_key(interface.name, interface.policy, failure, failure.body_hash),
         business_ids=story.business_ids,
         tracking_id=story.tracking_id,
-        group=group_of(run, interface.name, failure.arrival),
+        group=group_of(interface, failure),
         replay_of=replay_of,
     )
     books.changes.put(story)
@@ -187,13 +194,12 @@ def start_generation(
 
 
 def send_staged(run: Run, staged: dict[str, Entry], report: ReplayReport) -> None:
-    candidates: dict[str, dict[Key, None]] = defaultdict(dict)
-    for entry in staged.values():
-        candidates[entry.interface][candidate_key(entry)] = None
-    for interface, keys in candidates.items():
-        due = list(keys)
-        while due:
-            due = release(run, interface, due).due_again
+    """They go out as any held message does, within the same limits."""
+    if not staged:
+        return
+    refresh_signals(run)
+    limits = Limits(run.clock.now() - run.started_at + WAIT_SECONDS, stays=False)
+    Drain(run, limits, lambda: run.config).release_only(staged.values())
     _read_back(run, staged, report)
 
 
@@ -207,7 +213,16 @@ def _read_back(run: Run, staged: dict[str, Entry], report: ReplayReport) -> None
             report.replayed += 1
         elif entry.state != "held":
             report.failures[parked_id] = f"parked again as {entry.id}: {entry.step.reason}"
-        elif entry.lease_owner or (group and group.head != entry.id):
+        elif entry.lease_owner or (group and group.head != entry.id) or _is_throttled(run, entry.interface):
             report.queued += 1
         else:
             report.failures[parked_id] = f"not sent yet: it is held as {entry.id}, and the drain will send it"
+
+
+def _is_throttled(run: Run, name: str) -> bool:
+    interface = run.config.interfaces[name]
+    return (
+        run.signals.is_stopped(interface, run.clock.now())
+        or run.signals.has_no_allowance(interface)
+        or run.signals.breaker(interface).state != "closed"
+    )

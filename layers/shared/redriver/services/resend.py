@@ -16,7 +16,7 @@ from redriver.services.run import Run
 
 def resend(run: Run, tracking_id: str, interface_name: str | None, *, force: bool) -> ReplayReport:
     interface, failure = _find_copy(run, tracking_id, interface_name)
-    if run.gate.admit(interface) is None:
+    if not run.gate.is_usable(interface):
         raise BrokerError(run.tally.problems[-1])
     entry_id = digest(tracking_id, "resend", run.id)
 

@@ -7,11 +7,14 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Self, TypeVar
 
+from redriver.core.flow import DirectTarget
+from redriver.core.keys import Key
 from redriver.core.policy import Configuration, MqBroker, Retention
-from redriver.core.records import AlertTimer, Key, Lane
-from redriver.ports import Broker, Bucket, Clock, Ledger, Notifier
+from redriver.core.records import AlertTimer, Lane
+from redriver.ports import Broker, Bucket, Clock, Ledger, Notifier, Target
 from redriver.services.changes import Changes, transact
 from redriver.services.gate import Gate
+from redriver.services.signals import Signals
 from redriver.services.tally import Tally
 
 SIDE_CALLS_AT_ONCE = 32
@@ -29,19 +32,23 @@ class Stack:
     clock: Clock
     open_broker: Callable[[MqBroker | None], Broker]
     """None stands for SQS."""
+    open_target: Callable[[DirectTarget], Target]
+    start_worker: Callable[[str], None] | None = None
+    """Takes the lease to hand to the worker."""
     retention: Retention = field(default_factory=Retention)
     name: str | None = None
 
 
 class Run:
     def __init__(self, stack: Stack, config: Configuration, tally: Tally, started_at: float) -> None:
-        self.id = secrets.token_hex(4)
+        self.id = secrets.token_hex(6)
         self.stack = stack
         self.clock = stack.clock
         self.config = config
         self.tally = tally
         self.started_at = started_at
-        self.gate = Gate(self.broker, stack.clock, tally)
+        self.gate = Gate(self.broker, stack.open_target, stack.clock, tally)
+        self.signals = Signals()
         self.stores_failed = False
         self.registered: set[Key] = set()
         self._brokers: dict[str, Broker] = {}
@@ -53,6 +60,7 @@ class Run:
 
     def __exit__(self, *_: object) -> None:
         self._side_calls.shutdown()
+        self.gate.close()
         for broker in self._brokers.values():
             broker.close()
 

@@ -1,15 +1,19 @@
 """Sharing a run's workers fairly among its jobs, until they are idle or the time is up."""
 
+import math
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from itertools import count
+from queue import Empty, SimpleQueue
 from typing import NamedTuple, TypeAlias
 
 from redriver.ports import Clock
 
 POLL_SECONDS = 0.25
+MIN_POLL_SECONDS = 0.005
 # Threads start on demand, so the pools are what limits them.
 MAX_THREADS = 512
 
@@ -41,8 +45,23 @@ class Job(ABC):
     def failed(self, error: Exception) -> None:
         """A task raised."""
 
+    def closing_task(self, now: float) -> Task | None:
+        """Asked for in place of `next_task` once the run is ending: what must not be left half done."""
+        return None
+
+    def next_look_at(self, now: float) -> float:
+        """For a job that cannot wait for the next poll."""
+        return math.inf
+
+    def weight(self) -> float:
+        return 1
+
     def backlog_age_seconds(self, now: float) -> float:
         """How long the oldest message that this job leaves behind has been waiting for it."""
+        return 0
+
+    def shareable_backlog(self) -> int:
+        """Roughly how many messages wait that another worker could take."""
         return 0
 
 
@@ -52,43 +71,63 @@ class Scheduler:
         self._clock = clock
         self._turns = count(1)
         self._running: dict[Future[Callable[[], None]], Job] = {}
+        self._finished: SimpleQueue[Future[Callable[[], None]]] = SimpleQueue()
 
     def run(self, stop_at: float) -> None:
-        """Starts nothing after `stop_at`, and lets what has started finish."""
+        """Starts nothing new after `stop_at`, and lets what has started finish."""
         with ThreadPoolExecutor(MAX_THREADS) as executor:
             while True:
                 now = self._clock.now()
                 wanted = now < stop_at and any(job.keeps_run_alive(now) for job in self.jobs)
-                if wanted:
-                    self._start_tasks(executor, now)
+                # A task under way may yet bring more work.
+                if wanted or now >= stop_at or not self._running:
+                    self._start_tasks(executor, now, closing=not wanted)
+                look_at = min(job.next_look_at(now) for job in self.jobs)
+                pause = min(POLL_SECONDS, max(look_at - now, MIN_POLL_SECONDS))
                 if self._running:
-                    self._collect()
+                    self._collect(pause)
                 elif wanted:
-                    self._clock.sleep(POLL_SECONDS)
+                    self._clock.sleep(pause)
                 else:
                     return
 
-    def _start_tasks(self, executor: ThreadPoolExecutor, now: float) -> None:
-        """A free worker goes to the job that has the fewest, so a flood gets only what others leave."""
+    def _start_tasks(self, executor: ThreadPoolExecutor, now: float, *, closing: bool) -> None:
+        """A free worker goes to the job with the fewest for its weight, so a flood starves nobody."""
         busy = Counter(job.pool for job in self._running.values())
-        asking = list(self.jobs)
+        for job in sorted(self.jobs, key=_claim_to_a_worker):
+            if busy[job.pool] < job.pool.workers:
+                busy[job.pool] += self._start(executor, job, now, closing)
+        asking = [job for job in self.jobs if job.running]
         while asking := [job for job in asking if busy[job.pool] < job.pool.workers]:
-            job = min(asking, key=lambda each: (each.running, each.last_turn))
-            task = job.next_task(now)
-            if task is None:
+            job = min(asking, key=_claim_to_a_worker)
+            if self._start(executor, job, now, closing):
+                busy[job.pool] += 1
+            else:
                 asking.remove(job)
-                continue
-            job.running += 1
-            job.last_turn = next(self._turns)
-            busy[job.pool] += 1
-            self._running[executor.submit(task)] = job
 
-    def _collect(self) -> None:
-        finished, _ = wait(self._running, timeout=POLL_SECONDS, return_when=FIRST_COMPLETED)
-        for future in finished:
-            job = self._running.pop(future)
-            job.running -= 1
-            try:
-                future.result()()
-            except Exception as error:
-                job.failed(error)
+    def _start(self, executor: ThreadPoolExecutor, job: Job, now: float, closing: bool) -> bool:
+        task = job.closing_task(now) if closing else job.next_task(now)
+        if task is None:
+            return False
+        job.running += 1
+        job.last_turn = next(self._turns)
+        future = executor.submit(task)
+        self._running[future] = job
+        future.add_done_callback(self._finished.put)
+        return True
+
+    def _collect(self, timeout: float) -> None:
+        with suppress(Empty):
+            future = self._finished.get(timeout=timeout)
+            while True:
+                job = self._running.pop(future)
+                job.running -= 1
+                try:
+                    future.result()()
+                except Exception as error:
+                    job.failed(error)
+                future = self._finished.get_nowait()
+
+
+def _claim_to_a_worker(job: Job) -> tuple[float, int]:
+    return job.running / job.weight(), job.last_turn

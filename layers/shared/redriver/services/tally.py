@@ -7,7 +7,9 @@ from typing import Literal, TypeAlias, get_args
 
 from redriver.core.errors import RedriverError
 
-Figure: TypeAlias = Literal["received", "redriven", "held", "parked", "discarded", "forwarded", "errors"]
+Figure: TypeAlias = Literal[
+    "received", "redriven", "recovered", "held", "parked", "discarded", "forwarded", "errors"
+]
 FIGURES: tuple[Figure, ...] = get_args(Figure)
 MAX_PROBLEMS = 50
 
@@ -20,6 +22,7 @@ class Tally:
         self._counts: Counter[tuple[str | None, Figure]] = Counter()
         self.problems: list[str] = []
         self.backlog_age_seconds = 0.0
+        self.breakers_open = 0
         self.queue_depths: dict[str, int] = {}
         """Of each retry queue, as the run began."""
 

@@ -7,7 +7,8 @@ from itertools import chain, islice
 from typing import Any
 
 from redriver.core.errors import NotFoundError
-from redriver.core.records import INDEX_SHARDS, Entry, Key, Link, Reference, Step, Story, Track
+from redriver.core.keys import INDEX_SHARDS, Key
+from redriver.core.records import Entry, Link, Reference, Step, Story, Track
 from redriver.core.text import digest, escaped, iso_time, one_line
 from redriver.services import archive
 from redriver.services.changes import Changes

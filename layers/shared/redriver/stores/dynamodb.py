@@ -11,7 +11,8 @@ from botocore.exceptions import ClientError
 
 from redriver.aws import Clients, error_code, translated
 from redriver.core.errors import ConflictError, FormatError, NewerFormatError, StoreError
-from redriver.core.records import INDEX_SHARDS, Entry, Key, Lane, Record, Track
+from redriver.core.keys import INDEX_SHARDS, Key
+from redriver.core.records import Entry, Lane, Record, Track
 from redriver.core.text import digest
 from redriver.ports import Clock, Stored, Total, Write
 from redriver.stores import items

@@ -11,7 +11,8 @@ from typing import Any, get_args
 from pydantic import TypeAdapter, ValidationError
 
 from redriver.core.errors import FormatError, NewerFormatError
-from redriver.core.records import DEADLINES, Entry, Group, Key, Lane, Record, Track, shard_of
+from redriver.core.keys import Key, shard_of
+from redriver.core.records import DEADLINES, Entry, Group, Lane, Record, Track
 from redriver.ports import Stored
 
 VERSION = 1

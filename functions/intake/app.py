@@ -1,0 +1,3 @@
+from redriver.handlers import intake_handler as handler
+
+__all__ = ["handler"]

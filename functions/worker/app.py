@@ -1,0 +1,3 @@
+from redriver.handlers import worker_handler as handler
+
+__all__ = ["handler"]

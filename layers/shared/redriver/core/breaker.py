@@ -1,0 +1,94 @@
+"""The outage breaker: closed, then open with single probes, then a ramp of growing rounds."""
+
+from collections import Counter
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from redriver.core.flow import BreakerPolicy
+from redriver.core.flow_records import Breaker, Probe
+
+SLICE_SECONDS = 15
+FIRST_PROBE_SECONDS = 5
+RAMP = (8, 64, 512)
+ProbeResult = Literal["succeeded", "failed", "pending"]
+
+
+@dataclass(slots=True)
+class Evidence:
+    """What one worker has seen since it last reported. A failure is dated by its send."""
+
+    sent: Counter[int] = field(default_factory=Counter)
+    failed: Counter[int] = field(default_factory=Counter)
+    successes: int = 0
+
+    def add(self, sent_at: float, *, sent: int = 0, failed: int = 0, successes: int = 0) -> None:
+        start = int(sent_at // SLICE_SECONDS * SLICE_SECONDS)
+        self.sent[start] += sent
+        self.failed[start] += failed
+        self.successes += successes
+
+
+def advanced(
+    breaker: Breaker,
+    policy: BreakerPolicy,
+    seen: Evidence,
+    probe: ProbeResult,
+    watched_until: float,
+    now: float,
+) -> Breaker:
+    """`watched_until` is the time up to which every failure that has come back has been taken in."""
+    if breaker.state == "open":
+        if probe == "succeeded" or now - breaker.since >= policy.max_open_seconds:
+            return Breaker(breaker.name, "ramping", now, counted_from=now, round_size=RAMP[0], budget=RAMP[0])
+        return replace(breaker, probe=None) if probe == "failed" else breaker
+    breaker = _with_evidence(breaker, policy, seen, now)
+    if _is_outage(breaker, policy):
+        return Breaker(
+            breaker.name, "open", now, next_probe_at=now + min(FIRST_PROBE_SECONDS, policy.probe_seconds)
+        )
+    if breaker.state == "closed":
+        return breaker
+    breaker = replace(breaker, successes=breaker.successes + seen.successes)
+    if breaker.successes * 2 < breaker.round_size and watched_until < breaker.since + policy.quiet_seconds:
+        return breaker
+    size = next((size for size in RAMP if size > breaker.round_size), 0)
+    state: Literal["ramping", "closed"] = "ramping" if size else "closed"
+    return replace(breaker, state=state, since=now, round_size=size, budget=size, successes=0)
+
+
+def lets_through(breaker: Breaker, now: float) -> bool:
+    if breaker.state == "open":
+        return breaker.probe is None and now >= breaker.next_probe_at
+    return breaker.state == "closed" or breaker.budget > 0
+
+
+def after_sending(breaker: Breaker, policy: BreakerPolicy, send: Probe) -> Breaker:
+    if breaker.state == "ramping":
+        # The quiet period counts from the first send of a round.
+        since = send.at if breaker.budget == breaker.round_size else breaker.since
+        return replace(breaker, budget=breaker.budget - 1, since=since)
+    if breaker.state == "open":
+        wait = min(FIRST_PROBE_SECONDS * 2 ** min(breaker.probes + 1, 20), policy.probe_seconds)
+        return replace(breaker, probe=send, probes=breaker.probes + 1, next_probe_at=send.at + wait)
+    return breaker
+
+
+def _with_evidence(breaker: Breaker, policy: BreakerPolicy, seen: Evidence, now: float) -> Breaker:
+    if not (seen.sent or seen.failed):
+        return breaker
+    sent = seen.sent + Counter({start: count for start, count, _ in breaker.window})
+    failed = seen.failed + Counter({start: count for start, _, count in breaker.window})
+    oldest = max(now - policy.window_seconds, breaker.counted_from) - SLICE_SECONDS
+    starts = sorted(start for start in sent.keys() | failed.keys() if start > oldest)
+    return replace(breaker, window=tuple((start, sent[start], failed[start]) for start in starts))
+
+
+def _is_outage(breaker: Breaker, policy: BreakerPolicy) -> bool:
+    """Any run of slices will do: healthy traffic before, and sends too new to have failed, hide nothing."""
+    for first in range(len(breaker.window)):
+        sent = failed = 0
+        for _, more_sent, more_failed in breaker.window[first:]:
+            sent, failed = sent + more_sent, failed + more_failed
+            if failed >= policy.min_failures and failed > sent * policy.failure_share:
+                return True
+    return False

@@ -1,0 +1,163 @@
+"""Leasing held messages. Pauses, breakers and allowances are checked in the same transaction."""
+
+import secrets
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from redriver.core.breaker import after_sending, lets_through
+from redriver.core.decide import Decision, past_max_age
+from redriver.core.errors import FormatError, NotFoundError, StoreError
+from redriver.core.flow import Verdict
+from redriver.core.flow_records import Breaker, Probe, Valve
+from redriver.core.keys import Key
+from redriver.core.message import Arrival
+from redriver.core.policy import Interface
+from redriver.core.records import Entry, Group, Step
+from redriver.services import objects
+from redriver.services.books import Books, records_of
+from redriver.services.changes import Changes
+from redriver.services.run import Run
+
+LEASE_SECONDS = 30
+REMOVED = Decision("park", "(removed)", "its interface was removed from the configuration")
+
+
+@dataclass(slots=True)
+class Claim:
+    entry: Entry
+    history: tuple[Step, ...]
+    park: Decision | None
+    arrival: Arrival | None = None
+    sent: bool = False
+    verdict: Verdict | None = None
+    stuck: bool = False
+
+    @property
+    def key(self) -> Key:
+        return candidate_key(self.entry)
+
+    @property
+    def is_sendable(self) -> bool:
+        return self.arrival is not None and self.park is None
+
+    def give_up(self, run: Run, error: Exception) -> None:
+        run.tally.error(self.entry.interface, error)
+        self.park, self.stuck = None, not self.sent
+
+
+@dataclass(slots=True)
+class Claimed:
+    claims: list[Claim] = field(default_factory=list)
+    stuck: list[Key] = field(default_factory=list)
+    """Candidates that this run can do nothing about."""
+
+
+def candidate_key(entry: Entry) -> Key:
+    return Group.key_for(entry.group) if entry.group else entry.key
+
+
+def claim(
+    run: Run,
+    names: set[str],
+    candidates: Sequence[Key],
+    *,
+    lease_seconds: float = LEASE_SECONDS,
+    to_send: bool = True,
+) -> Claimed:
+    """Takes up to a batch of entries and groups of the named interfaces: one message from each group.
+
+    Without `to_send` it takes only those that must be parked.
+    """
+    known = [run.config.interfaces[name] for name in names if name in run.config.interfaces]
+    usable = {each.name for each in known if to_send and run.gate.is_usable(each)}
+    if to_send and len(known) == len(names) and not usable:
+        return Claimed()
+    signal_keys = [key for each in known for key in (Valve(each.name).key, Breaker(each.breaker_name).key)]
+    owner = secrets.token_hex(8)
+
+    def plan(changes: Changes) -> tuple[Claimed, list[Valve], list[Breaker]]:
+        changes.load([*candidates, *signal_keys])
+        found = _claim_all(_Leasing(run, Books(run, changes), owner, lease_seconds, usable), candidates)
+        return found, changes.readable(Valve, signal_keys), changes.readable(Breaker, signal_keys)
+
+    claimed, valves, breakers = run.transact(plan)
+    run.signals.valves.update({each.interface: each for each in valves})
+    run.signals.breakers.update({each.name: each for each in breakers})
+    run.each(lambda each: _load(run, each), claimed.claims)
+    return claimed
+
+
+@dataclass(frozen=True, slots=True)
+class _Leasing:
+    run: Run
+    books: Books
+    owner: str
+    seconds: float
+    usable: set[str]
+
+
+def _claim_all(leasing: _Leasing, candidates: Sequence[Key]) -> Claimed:
+    changes, claimed = leasing.books.changes, Claimed()
+    heads = {group.key: Entry.key_for(group.head) for group in changes.readable(Group, candidates)}
+    entries = changes.readable(Entry, [heads.get(key, key) for key in candidates])
+    changes.load(key for entry in entries if entry.state == "held" for key in records_of(entry))
+    for key in candidates:
+        try:
+            with changes.all_or_nothing():
+                entry = changes.get(Entry, heads.get(key, key))
+                if entry is None or entry.state != "held":
+                    continue
+                if leased := _lease(leasing, entry):
+                    claimed.claims.append(leased)
+                elif entry.interface not in leasing.run.config.interfaces:
+                    claimed.stuck.append(key)
+        except FormatError as error:
+            leasing.run.tally.error(None, error)
+            claimed.stuck.append(key)
+    return claimed
+
+
+def _lease(leasing: _Leasing, entry: Entry) -> Claim | None:
+    run, books = leasing.run, leasing.books
+    interface = run.config.interfaces.get(entry.interface)
+    park = past_max_age(entry.started_at, books.now, interface.policy) if interface else REMOVED
+    if entry.lease_owner == leasing.owner:
+        # Our commit went through, and its reply was lost.
+        return Claim(entry, books.story(entry).history, park)
+    if books.now < (entry.due_at if interface else entry.lease_until or 0):
+        return None
+    # Held since this run began: by a newer run, whose configuration has an interface that ours lacks.
+    if interface is None and entry.step.at > run.started_at:
+        return None
+    step = replace(entry.step, outcome="held")
+    if interface and not park:
+        passage = _pass(books, interface, entry) if interface.name in leasing.usable else None
+        if passage is None:
+            return None
+        step = replace(step, outcome="not_seen_again", probe=passage.state == "open" or None)
+    leased = replace(entry, step=step, lease_until=books.now + leasing.seconds, lease_owner=leasing.owner)
+    books.write(leased, was=entry.step.outcome)
+    return Claim(leased, books.story(leased).history, park)
+
+
+def _pass(books: Books, interface: Interface, entry: Entry) -> Breaker | None:
+    """Returns the breaker that let the message through, or None if it must wait."""
+    changes, flow = books.changes, interface.flow
+    valve = changes.get(Valve, Valve(interface.name).key) or Valve(interface.name)
+    closed = Breaker(interface.breaker_name)
+    breaker = (changes.get(Breaker, closed.key) if flow.breaker else None) or closed
+    if valve.paused or (flow.has_allowance and valve.allowance <= 0) or not lets_through(breaker, books.now):
+        return None
+    if flow.has_allowance:
+        changes.put(replace(valve, allowance=valve.allowance - 1, used_at=books.now))
+    if flow.breaker and breaker.state != "closed":
+        send = Probe(interface.name, entry.message_id, entry.id, books.now)
+        changes.put(after_sending(breaker, flow.breaker, send))
+    return breaker
+
+
+def _load(run: Run, claim: Claim) -> None:
+    try:
+        claim.arrival = objects.load_arrival(run.stack.bucket, claim.entry)
+    except (NotFoundError, FormatError, StoreError) as error:
+        claim.give_up(run, error)

@@ -1,0 +1,140 @@
+"""Keeping a run in step with the other workers: slot leases, breakers, pauses and pushed limits."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+
+from redriver.core.errors import RedriverError
+from redriver.core.flow_records import Leases
+from redriver.core.policy import Configuration, Interface
+from redriver.core.slots import Demand, Grant, Holding, renew
+from redriver.services.alerts import send_digests
+from redriver.services.breakers import measure_allowance, refresh_signals
+from redriver.services.changes import Changes
+from redriver.services.metered_job import MeteredJob
+from redriver.services.run import Run
+from redriver.services.scheduler import Job, Pool, Task
+
+RENEW_SECONDS = 1
+REFRESH_SECONDS = 2
+RELOAD_SECONDS = 5
+SOONEST_SECONDS = 0.2
+URGENT_FAILURES = 5
+# With what they share and what is given back, their limits fit one transaction.
+MAX_DEMANDS = 24
+
+
+class LeaseJob(Job):
+    """Renews slots once a second rather than for each call, which keeps the ledger off the hot path."""
+
+    def __init__(self, run: Run, metered: MeteredJob) -> None:
+        super().__init__(Pool("leases", 1))
+        self._run = run
+        self._metered = metered
+        self._renewed_at = 0.0
+        self._listed: set[str] = set()
+        """The limits in whose records this worker may still stand."""
+
+    def keeps_run_alive(self, now: float) -> bool:
+        return False
+
+    def next_task(self, now: float) -> Task | None:
+        demands = self._metered.demands(now)[:MAX_DEMANDS]
+        is_new = any(limit.name not in self._listed for demand in demands for limit in demand.limits)
+        if not (demands or self._listed) or now - self._renewed_at < (
+            SOONEST_SECONDS if is_new else RENEW_SECONDS
+        ):
+            return None
+        return self._task(demands, now)
+
+    def closing_task(self, now: float) -> Task | None:
+        self._metered.meter.give_up_slots()
+        if not self._listed or (self._metered.calls and now - self._renewed_at < RENEW_SECONDS):
+            return None
+        return self._task([], now)
+
+    def failed(self, error: Exception) -> None:
+        # Slots that cannot be renewed lapse by themselves.
+        self._run.tally.error(None, error)
+        self._listed = set()
+
+    def _task(self, demands: Sequence[Demand], now: float) -> Task:
+        self._renewed_at, held = now, self._metered.meter.holdings()
+        wanted = {limit.name for demand in demands for limit in demand.limits}
+        names, listed = (
+            self._listed | wanted | set(held),
+            wanted | {name for name in held if held[name].slots},
+        )
+        return lambda: partial(self._renewed, listed, self._renew(names, demands, held))
+
+    def _renew(
+        self, names: set[str], demands: Sequence[Demand], held: Mapping[str, Holding]
+    ) -> dict[str, Grant]:
+        def plan(changes: Changes) -> dict[str, Grant]:
+            changes.load(Leases(name).key for name in names)
+            leases = {name: changes.get(Leases, Leases(name).key) or Leases(name) for name in names}
+            records, grants = renew(leases, self._run.id, demands, held, self._run.clock.now())
+            for record in records:
+                changes.put(record)
+            return grants
+
+        return self._run.transact(plan)
+
+    def _renewed(self, listed: set[str], grants: Mapping[str, Grant]) -> None:
+        self._listed = listed
+        self._metered.meter.granted(grants)
+
+
+class SignalJob(Job):
+    def __init__(self, run: Run, metered: MeteredJob, reload: Callable[[], Configuration]) -> None:
+        super().__init__(Pool("signals", 1))
+        self._run = run
+        self._metered = metered
+        self._reload = reload
+        self._refreshed_at = self._reloaded_at = run.clock.now()
+        self._news_seen = run.signals.news
+        self._measured: set[str] = set()
+
+    def keeps_run_alive(self, now: float) -> bool:
+        """News can move a breaker on, and so let more messages out."""
+        signals = self._run.signals
+        unsettled = any(breaker.state != "closed" for breaker in signals.breakers.values())
+        return unsettled and (self._news_seen != signals.news or self.running > 0)
+
+    def next_task(self, now: float) -> Task | None:
+        signals = self._run.signals
+        to_measure = {
+            lane.interface.name: lane.interface
+            for lane in self._metered.wanting(now)
+            if lane.interface.flow.has_allowance
+        }
+        is_urgent = self.keeps_run_alive(now) or to_measure.keys() - self._measured
+        # Every moment until the breaker opens spends attempts.
+        is_failing = signals.unreported_failures() >= URGENT_FAILURES
+        if not is_failing and now - self._refreshed_at < (SOONEST_SECONDS if is_urgent else REFRESH_SECONDS):
+            return None
+        self._refreshed_at, self._news_seen = now, signals.news
+        self._measured |= to_measure.keys()
+        return partial(self._refresh, list(to_measure.values()))
+
+    def closing_task(self, now: float) -> Task | None:
+        if self._metered.running or not self._run.signals.has_evidence():
+            return None
+        return partial(self._refresh, [])
+
+    def failed(self, error: Exception) -> None:
+        self._run.tally.error(None, error)
+        self._run.signals.take_evidence()
+
+    def _refresh(self, to_measure: Sequence[Interface]) -> Callable[[], None]:
+        run = self._run
+        if run.clock.now() - self._reloaded_at >= RELOAD_SECONDS:
+            self._reloaded_at = run.clock.now()
+            # The limits in force stay so. The next run reports a configuration that cannot be read.
+            with suppress(RedriverError):
+                run.config = run.config.with_flow_of(self._reload())
+        if refresh_signals(run):
+            send_digests(run, "breaker")
+        for interface in to_measure:
+            measure_allowance(run, interface)
+        return lambda: None

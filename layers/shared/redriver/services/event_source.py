@@ -1,0 +1,38 @@
+"""Intake of a batch that Lambda has received for us."""
+
+from collections.abc import Callable, Sequence
+
+from redriver.core.errors import StoreError
+from redriver.core.message import Arrival, Queue
+from redriver.core.policy import SQS, Configuration
+from redriver.core.queue_names import may_be_same_queue
+from redriver.ports import BATCH_SIZE
+from redriver.services.breakers import refresh_signals
+from redriver.services.drain import Drain, Limits
+from redriver.services.intake import BatchResult, RetryQueue, rehome
+from redriver.services.run import Run
+
+
+def take_event(
+    run: Run, arrivals: Sequence[Arrival], limits: Limits, reload: Callable[[], Configuration]
+) -> list[str]:
+    """Returns the broker ids of the messages that must stay on the queue."""
+    if not arrivals:
+        return []
+    address = arrivals[0].queue
+    interfaces = (each for each in run.config.interfaces.values() if each.broker == SQS)
+    source = RetryQueue(
+        SQS,
+        Queue(address),
+        tuple(each for each in interfaces if may_be_same_queue(each.retry_queue, address)),
+    )
+    safe: set[str] = set()
+    result = BatchResult()
+    try:
+        refresh_signals(run)
+        for start in range(0, len(arrivals), BATCH_SIZE):
+            rehome(run, source, list(arrivals[start : start + BATCH_SIZE]), safe, result)
+        Drain(run, limits, reload).release_only(result.held)
+    except StoreError as error:
+        run.tally.error(None, error)
+    return [each.broker_id for each in arrivals if each.broker_id not in safe]

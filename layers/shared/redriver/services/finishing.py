@@ -1,0 +1,173 @@
+"""Recording what came of leased messages."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from redriver.core.decide import Count, decide
+from redriver.core.errors import StoreError
+from redriver.core.failure import Failure
+from redriver.core.flow import Verdict
+from redriver.core.keys import Key
+from redriver.core.message import ERROR_MESSAGE, ERROR_TYPE, Arrival
+from redriver.core.records import BY_INTERFACE, Entry, Group, Outcome, Slot
+from redriver.core.text import digest
+from redriver.ports import Total
+from redriver.services import groups, objects
+from redriver.services.books import Books, moved, parked, records_of, with_error
+from redriver.services.changes import Changes
+from redriver.services.claims import Claim
+from redriver.services.recording import STATES, step_for
+from redriver.services.run import Run
+from redriver.services.tally import log
+
+
+@dataclass(slots=True)
+class Release:
+    left: list[Claim] = field(default_factory=list)
+    """The claims whose messages no longer wait."""
+    stored: list[Entry] = field(default_factory=list)
+    """What was newly held, parked or discarded."""
+    due_again: list[Key] = field(default_factory=list)
+    """Groups whose next message is due too."""
+    stuck: list[Key] = field(default_factory=list)
+
+
+def finish(run: Run, claims: Sequence[Claim]) -> Release:
+    if not claims:
+        return Release()
+    run.each(
+        lambda each: _store_objects(run, each), [each for each in claims if each.park or each.entry.replay_of]
+    )
+    result = run.transact(lambda changes: _finish_all(run, changes, claims))
+    result.stuck = [each.key for each in claims if each.stuck]
+    for entry in result.stored:
+        if entry.state == "held" or entry.state == "parked" or entry.state == "discarded":
+            run.tally.add(entry.interface, entry.state)
+    sent = [each.entry.id for each in claims if each.sent]
+    log.info(
+        "held messages released",
+        extra={"sent": sent, "stored": {each.id: each.state for each in result.stored}},
+    )
+    run.each(
+        lambda each: _drop_payload(run, each.entry), [each for each in result.left if not each.entry.payload]
+    )
+    return result
+
+
+def _parked(claim: Claim, entry: Entry, now: float) -> Entry:
+    if claim.verdict:
+        entry = replace(
+            entry, step=with_error(entry.step, claim.verdict.error_type, claim.verdict.error_text)
+        )
+    return parked(entry, claim.park, now) if claim.park else entry
+
+
+def _store_objects(run: Run, claim: Claim) -> None:
+    """Apart from the transaction, so that a failing bucket does not make the others' sends repeat."""
+    bucket, now = run.stack.bucket, run.clock.now()
+    try:
+        if claim.park and claim.arrival:
+            entry = _parked(claim, claim.entry, now)
+            history = [entry.step if step.entry == entry.id else step for step in claim.history]
+            bucket.create(objects.parked_key(entry), objects.parked_object(entry, history, claim.arrival))
+        if claim.park or claim.sent or claim.verdict:
+            objects.mark_replayed(bucket, claim.entry, now)
+    except StoreError as error:
+        claim.give_up(run, error)
+
+
+def _finish_all(run: Run, changes: Changes, claims: Sequence[Claim]) -> Release:
+    books, result = Books(run, changes), Release()
+    group_keys = [each.key for each in claims if each.entry.group]
+    changes.load([*group_keys, *(key for each in claims for key in records_of(each.entry))])
+    waiting = changes.readable(Group, group_keys)
+    changes.load(Slot.key_for(group.id, group.front) for group in waiting if group.front < group.back)
+    for claim in claims:
+        _finish_one(run, books, claim, result)
+    advanced = [each.key for each in result.left if each.entry.group]
+    result.due_again = [group.key for group in changes.readable(Group, advanced) if group.due_at <= books.now]
+    return result
+
+
+def _finish_one(run: Run, books: Books, claim: Claim, result: Release) -> None:
+    entry = books.changes.get(Entry, claim.entry.key)
+    verdict = claim.verdict
+    if entry is None or entry.state != "held":
+        # Another worker has finished it, or our own commit did and its reply was lost.
+        if claim.sent or (claim.park and entry and entry.state == "parked"):
+            result.left.append(claim)
+    elif claim.sent:
+        outcome: Outcome = "recovered" if verdict else "not_seen_again"
+        books.write(moved(entry, "released", outcome, books.now), was=entry.step.outcome)
+        result.left.append(claim)
+    elif entry.lease_owner != claim.entry.lease_owner:
+        return
+    elif claim.park:
+        result.stored.append(_parked(claim, entry, books.now))
+        books.write(result.stored[-1], was=entry.step.outcome)
+        result.left.append(claim)
+    elif verdict and verdict.kind == "retry" and claim.arrival and not _is_excused(run, entry):
+        result.stored.append(_failed_again(run, books, entry, claim.arrival, verdict))
+        result.left.append(claim)
+    else:
+        # Due now puts it behind the others that are overdue, so it cannot keep them waiting.
+        unsent = moved(entry, "held", "held", entry.at)
+        wait = verdict.retry_after_seconds if verdict else 0
+        books.write(replace(unsent, lease_until=books.now + wait), was=entry.step.outcome)
+
+
+def _is_excused(run: Run, entry: Entry) -> bool:
+    """A failure during an outage spends no attempt."""
+    return (
+        bool(entry.step.probe) or run.signals.breaker(run.config.interfaces[entry.interface]).state == "open"
+    )
+
+
+def _failed_again(run: Run, books: Books, old: Entry, arrival: Arrival, verdict: Verdict) -> Entry:
+    """A failed call is a failure like any other: counted, and decided by the same rules."""
+    policy, entry_id = run.config.policy(old.interface), digest(old.id, "again")
+    error = {ERROR_TYPE: verdict.error_type, ERROR_MESSAGE: verdict.error_text}
+    failure = Failure(
+        replace(
+            arrival,
+            broker_id=entry_id,
+            received_at=books.now,
+            failed_at=books.now,
+            unsafe_to_retry=None,
+            transport={**arrival.transport, **error},
+        )
+    )
+    count = Count(old.started_at, old.step.generation, old.step.attempt, old.credit)
+    decision = decide(
+        failure,
+        count,
+        policy,
+        books.now,
+        max_delay_seconds=None,
+        min_wait_seconds=verdict.retry_after_seconds,
+    )
+    entry = replace(
+        moved(old, "released", "returned", books.now),
+        state=STATES[decision.action][0],
+        step=step_for(entry_id, books.now, failure, count, decision, run.id),
+        priority=decision.priority or BY_INTERFACE,
+        first_entry=old.first_entry or old.id,
+        counted=True,
+        replay_of=None,
+    )
+    if entry.state == "held":
+        # It takes the old one's place at the head of its group, not the tail.
+        groups.replace_head(books.changes, old, entry)
+    books.write(moved(old, "released", "returned", books.now), was=old.step.outcome)
+    books.changes.count(Total(old.interface, "failures"), 1)
+    if entry.state != "held":
+        return books.keep(replace(entry, group=None), arrival, was=None)
+    books.hold(entry, arrival, was=None, queue_up=False)
+    return entry
+
+
+def _drop_payload(run: Run, entry: Entry) -> None:
+    try:
+        run.stack.bucket.delete(objects.held_key(entry))
+    except StoreError as error:
+        run.tally.error(entry.interface, error)

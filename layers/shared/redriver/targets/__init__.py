@@ -1,0 +1,1 @@
+"""Adapters for direct targets. Native errors stop here."""

@@ -1,0 +1,85 @@
+"""An outage on a simulated clock. Failures keep arriving while it lasts, as live traffic would bring them."""
+
+from dataclasses import dataclass, replace
+
+from redriver.core.message import Header
+from redriver.local.clock import ManualClock
+from tests.support.memory import MemoryStack
+from tests.support.receiver import receiving
+
+MAX_RECOVERY_MINUTES = 120
+
+
+@dataclass(frozen=True)
+class Outage:
+    retries_during: int
+    delivered: int
+    parked: int
+    alerts: list[str]
+    recovery_minutes: int
+
+
+class _ConsumingClock(ManualClock):
+    """Lets the consumer work whenever time passes, so that it runs beside the drain."""
+
+    consume = None
+
+    def sleep(self, seconds):
+        super().sleep(seconds)
+        if self.consume:
+            self.consume()
+
+
+def simulate(target, *, messages, minutes, breaker=True, at_once=False):
+    clock = _ConsumingClock()
+    memory, began = MemoryStack(clock), clock.now()
+    calls, delivered = [], set()
+
+    def is_up(body):
+        if clock.now() < began + minutes * 60:
+            calls.append(body)
+            return False
+        delivered.add(body)
+        return True
+
+    def consume():
+        for arrival in memory.broker.take("source", messages):
+            if not is_up(arrival.message.body.decode()):
+                headers = arrival.message.headers
+                failures = Header("Number", str(int(headers["RetryCount"].value) + 1))
+                memory.broker.put(
+                    "retry", replace(arrival.message, headers={**headers, "RetryCount": failures})
+                )
+
+    with receiving(lambda request: 200 if is_up(request.body) else 503) as receiver:
+        destination = (
+            {"deliver_to": {"http": receiver.url}} if target == "http" else {"source_queue": "source"}
+        )
+        memory.configure(
+            interfaces={
+                "orders": {"retry_queue": "retry", "max_retries": 3, "breaker": breaker, **destination}
+            }
+        )
+        clock.consume = consume
+        for minute in range(minutes + MAX_RECOVERY_MINUTES):
+            first, last = (
+                messages if at_once and each else min(messages, messages * each // minutes)
+                for each in (minute, minute + 1)
+            )
+            memory.fail("retry", (f"order {n}" for n in range(first, last)), RetryCount="1")
+            assert memory.drain(tick_seconds=55).problems == []
+            while clock.now() < began + (minute + 1) * 60:
+                clock.sleep(1)
+            counts = memory.counts("orders")
+            if (
+                minute >= minutes
+                and len(delivered) + counts["parked"] >= messages
+                and not _is_tripped(memory)
+            ):
+                break
+    subjects = [alert.subject for alert in memory.alerts if "breaker" in alert.subject]
+    return Outage(len(calls), len(delivered), counts["parked"], subjects, minute + 1 - minutes)
+
+
+def _is_tripped(memory):
+    return sum("breaker" in alert.subject for alert in memory.alerts) % 2
