@@ -18,8 +18,9 @@ demo: setup
 test: setup
 	$(BIN)/pytest -q -n auto --maxprocesses 4 --ignore tests/deploy
 
+# Two files at a time, since much of each is spent waiting for a schedule or a backoff.
 test-deploy: setup .tools/sam/.ready .tools/ministack/.ready .tools/ric/.ready
-	$(BIN)/pytest -q tests/deploy
+	$(BIN)/pytest -q -n 2 --dist loadfile tests/deploy
 
 lint: setup
 	$(BIN)/ruff check .

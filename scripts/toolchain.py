@@ -4,6 +4,7 @@ import json
 import os
 import platform
 import subprocess
+import tempfile
 import time
 from collections.abc import Mapping
 from pathlib import Path
@@ -55,13 +56,12 @@ def run(*command: str | Path, env: Mapping[str, str], cwd: Path = ROOT) -> subpr
 def sam(*arguments: str | Path, endpoint: str = NO_ENDPOINT, env: Mapping[str, str] | None = None) -> str:
     """Run the pinned SAM CLI, and return its standard output."""
     # SAM looks for a newer release even with telemetry off, unless it believes that it just did.
-    state = TOOLS / "sam" / "state"
-    state.mkdir(exist_ok=True)
-    metadata = {"telemetryEnabled": False, "lastVersionCheck": time.time()}
-    (state / "metadata.json").write_text(json.dumps(metadata))
-    quiet = {"SAM_CLI_TELEMETRY": "0", "__SAM_CLI_APP_DIR": str(state)}
-    environment = {**offline_environment(endpoint), **quiet, **(env or {})}
-    return run(TOOLS / "sam" / "bin" / "sam", *arguments, env=environment).stdout
+    with tempfile.TemporaryDirectory() as state:
+        metadata = {"telemetryEnabled": False, "lastVersionCheck": time.time()}
+        Path(state, "metadata.json").write_text(json.dumps(metadata))
+        quiet = {"SAM_CLI_TELEMETRY": "0", "__SAM_CLI_APP_DIR": state}
+        environment = {**offline_environment(endpoint), **quiet, **(env or {})}
+        return run(TOOLS / "sam" / "bin" / "sam", *arguments, env=environment).stdout
 
 
 def build_for_this_machine(directory: Path) -> Path:
