@@ -10,9 +10,9 @@ Metadata:
   AWS::CloudFormation::Interface:
     ParameterGroups:
       - Label: {default: Draining}
-        Parameters: [ScheduleMinutes, QueueArns, KmsKeyArns]
-      - Label: {default: Amazon MQ}
-        Parameters: [SecretArns, SubnetIds, SecurityGroupIds]
+        Parameters: [ScheduleMinutes, QueueArns, KmsKeyArns, EventSourceQueueArn]
+      - Label: {default: Amazon MQ and direct targets}
+        Parameters: [SecretArns, FunctionArns, SubnetIds, SecurityGroupIds]
       - Label: {default: Alerts}
         Parameters: [AlertEmail, BacklogAgeAlarmSeconds]
       - Label: {default: Retention}
@@ -46,6 +46,20 @@ Parameters:
     AllowedPattern: '(arn:[a-z-]+:kms:[a-z0-9*?-]+:[0-9*?]+:key/[\w*?-]+(,(?!$)|$))*'
     ConstraintDescription: must be KMS key ARNs (not aliases), separated by commas without spaces
     Description: ARNs of the customer managed keys that encrypt your queues and secrets, separated by commas.
+  EventSourceQueueArn:
+    Type: String
+    Default: ""
+    AllowedPattern: '|arn:[a-z-]+:sqs:[a-z0-9-]+:[0-9]{12}:[\w-]+(\.fifo)?'
+    ConstraintDescription: must be the ARN of one SQS queue, without wildcards
+    Description: >-
+      A retry queue whose failures are taken in as they arrive, and not at the next scheduled run.
+      It must be in this region, with a visibility timeout of at least 30 seconds; 180 is better.
+  FunctionArns:
+    Type: String
+    Default: ""
+    AllowedPattern: '(arn:[a-z-]+:lambda:[a-z0-9*?-]+:[0-9*?]+:function:[\w*?-]+(:[\w$*?-]+)?(,(?!$)|$))*'
+    ConstraintDescription: must be Lambda function ARNs, separated by commas without spaces
+    Description: ARNs of the functions that deliver_to names, separated by commas. Wildcards are allowed.
   SecretArns:
     Type: String
     Default: ""
@@ -61,8 +75,8 @@ Parameters:
     AllowedPattern: "(subnet-[0-9a-f]+(,(?!$)|$)){0,16}"
     ConstraintDescription: must be up to 16 subnet ids, separated by commas without spaces
     Description: >-
-      Private subnets from which to reach your brokers, separated by commas. They need a NAT gateway,
-      or VPC endpoints for DynamoDB, S3, SQS, SNS and Secrets Manager.
+      Private subnets from which to reach your brokers and HTTP targets, separated by commas. They need
+      a NAT gateway, or VPC endpoints for DynamoDB, S3, SQS, SNS, Lambda and Secrets Manager.
   SecurityGroupIds:
     Type: String
     Default: ""
@@ -156,6 +170,8 @@ Conditions:
   HasQueueArns: !Not [!Equals [!Ref QueueArns, ""]]
   HasKmsKeyArns: !Not [!Equals [!Ref KmsKeyArns, ""]]
   HasSecretArns: !Not [!Equals [!Ref SecretArns, ""]]
+  HasFunctionArns: !Not [!Equals [!Ref FunctionArns, ""]]
+  HasEventSource: !Not [!Equals [!Ref EventSourceQueueArn, ""]]
   InVpc: !Not [!Equals [!Ref SubnetIds, ""]]
   HasAlertEmail: !Not [!Equals [!Ref AlertEmail, ""]]
   DiscardsExpire: !Not [!Equals [!Ref DiscardRetentionDays, forever]]
@@ -309,6 +325,8 @@ Resources:
       SqsManagedSseEnabled: true
       # Longer than the source queue's, because a redrive policy keeps a message's first enqueue time.
       MessageRetentionPeriod: 1209600
+      # Six times the intake function's timeout, in case this queue is made its event source.
+      VisibilityTimeout: 180
 
   DefaultSourceQueue:
     Type: AWS::SQS::Queue
@@ -390,7 +408,7 @@ Resources:
       CompatibleRuntimes: [python3.13]
       CompatibleArchitectures: [arm64]
 
-  # ---- Reaching brokers: for the roles of the functions that do ----
+  # ---- Reaching brokers and HTTP targets: for the roles of the functions that do ----
 
   VpcPolicy:
     Type: AWS::IAM::ManagedPolicy
@@ -445,6 +463,7 @@ Resources:
 
   DrainFunction:
     Type: AWS::Serverless::Function
+    DependsOn: StartWorkersPolicy
     Properties:
       Description: Drains the retry queues and releases held messages that are due
       CodeUri: functions/drain
@@ -456,6 +475,10 @@ Resources:
       VpcConfig:
         SubnetIds: !If [InVpc, !Split [",", !Ref SubnetIds], []]
         SecurityGroupIds: !If [InVpc, !Split [",", !Ref SecurityGroupIds], []]
+      # No other function is told of the worker, so none can start a chain of them.
+      Environment:
+        Variables:
+          REDRIVER_WORKER_FUNCTION: !Ref WorkerFunction
       # The next tick does the work of a missed one, so a late or repeated run would only pile up.
       EventInvokeConfig:
         MaximumRetryAttempts: 0
@@ -465,6 +488,64 @@ Resources:
           Type: Schedule
           Properties:
             Schedule: !If [RunsEveryMinute, rate(1 minute), !Sub "rate(${ScheduleMinutes} minutes)"]
+
+  WorkerFunction:
+    Type: AWS::Serverless::Function
+    Properties:
+      Description: Helps the drain with a backlog, when the drain starts it
+      CodeUri: functions/worker
+      Role: !GetAtt DrainRole.Arn
+      MemorySize: 1024
+      Timeout: 900
+      LoggingConfig: {LogGroup: !Ref DrainLogGroup}
+      VpcConfig:
+        SubnetIds: !If [InVpc, !Split [",", !Ref SubnetIds], []]
+        SecurityGroupIds: !If [InVpc, !Split [",", !Ref SecurityGroupIds], []]
+      # The next drain starts another if the backlog is still there.
+      EventInvokeConfig:
+        MaximumRetryAttempts: 0
+        MaximumEventAgeInSeconds: 60
+
+  # Apart from the role, since the worker needs the role and this needs the worker.
+  StartWorkersPolicy:
+    Type: AWS::IAM::Policy
+    Properties:
+      PolicyName: start-workers
+      Roles: [!Ref DrainRole]
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Sid: StartWorkers
+            Effect: Allow
+            Action: lambda:InvokeFunction
+            Resource: !GetAtt WorkerFunction.Arn
+
+  # It exists without an event source too, where it costs nothing, so that the dashboard can name it.
+  IntakeFunction:
+    Type: AWS::Serverless::Function
+    Properties:
+      Description: Takes in failures as they arrive on a retry queue
+      CodeUri: functions/intake
+      Role: !GetAtt DrainRole.Arn
+      MemorySize: 1024
+      Timeout: 30
+      LoggingConfig: {LogGroup: !Ref DrainLogGroup}
+      VpcConfig:
+        SubnetIds: !If [InVpc, !Split [",", !Ref SubnetIds], []]
+        SecurityGroupIds: !If [InVpc, !Split [",", !Ref SecurityGroupIds], []]
+
+  # Never add a filter: Lambda deletes the messages that miss it.
+  IntakeEventSource:
+    Type: AWS::Lambda::EventSourceMapping
+    Condition: HasEventSource
+    Properties:
+      FunctionName: !Ref IntakeFunction
+      EventSourceArn: !Ref EventSourceQueueArn
+      BatchSize: 10
+      # Without this, Lambda would delete the messages that the function reports as failed.
+      FunctionResponseTypes: [ReportBatchItemFailures]
+      # A flood of failures must not take the concurrency that your consumers need.
+      ScalingConfig: {MaximumConcurrency: 10}
 
   DrainLogGroup:
     Type: AWS::Logs::LogGroup
@@ -546,7 +627,7 @@ Resources:
                     - arn:${AWS::Partition}:s3:::${Name}/probe/*
                     - Name: !If [CreatesStorage, !Ref Bucket, !Ref ExistingBucketName]
               # These actions cover their batch forms too.
-              - Sid: DrainDefaultRetryQueue
+              - Sid: DrainKnownRetryQueues
                 Effect: Allow
                 Action:
                   - sqs:ChangeMessageVisibility
@@ -554,7 +635,9 @@ Resources:
                   - sqs:GetQueueAttributes
                   - sqs:GetQueueUrl
                   - sqs:ReceiveMessage
-                Resource: !GetAtt DefaultRetryQueue.Arn
+                Resource:
+                  - !GetAtt DefaultRetryQueue.Arn
+                  - !If [HasEventSource, !Ref EventSourceQueueArn, !Ref AWS::NoValue]
               - Sid: RedriveToDefaultSourceQueue
                 Effect: Allow
                 Action: [sqs:GetQueueAttributes, sqs:GetQueueUrl, sqs:SendMessage]
@@ -571,6 +654,13 @@ Resources:
                     - sqs:ReceiveMessage
                     - sqs:SendMessage
                   Resource: !Split [",", !Ref QueueArns]
+                - !Ref AWS::NoValue
+              - !If
+                - HasFunctionArns
+                - Sid: DeliverToFunctions
+                  Effect: Allow
+                  Action: lambda:InvokeFunction
+                  Resource: !Split [",", !Ref FunctionArns]
                 - !Ref AWS::NoValue
               - !If
                 - HasKmsKeyArns
@@ -775,7 +865,11 @@ Resources:
           - Sid: SendToStackQueues
             Effect: Allow
             Action: [sqs:GetQueueAttributes, sqs:GetQueueUrl, sqs:SendMessage]
-            Resource: [!GetAtt ReceiptsQueue.Arn, !GetAtt DefaultRetryQueue.Arn, !GetAtt DefaultSourceQueue.Arn]
+            Resource:
+              - !GetAtt ReceiptsQueue.Arn
+              - !GetAtt DefaultRetryQueue.Arn
+              - !GetAtt DefaultSourceQueue.Arn
+              - !If [HasEventSource, !Ref EventSourceQueueArn, !Ref AWS::NoValue]
           - Sid: KeepCopies
             Effect: Allow
             Action: s3:PutObject
@@ -1039,12 +1133,12 @@ Resources:
     Properties:
       AlarmName: !Sub ${AWS::StackName}-drain-errors
       AlarmDescription: !Sub >-
-        A broker is down or refused the login, or a function could not use a queue, a secret, the table,
-        the bucket or the topic. The messages concerned wait for a later run, and other interfaces go on.
-        First read the errors in the log group ${DrainLogGroup}, then in ${SweepLogGroup} and
-        ${ReceiptsLogGroup}. If access was denied, add the resource to the parameter QueueArns, SecretArns
-        or KmsKeyArns. If a connection timed out, check the broker's state, and the routes and rules of
-        SubnetIds and SecurityGroupIds.
+        A broker is down or refused the login, or a function could not use a queue, a target, a secret, the
+        table, the bucket or the topic. The messages concerned wait for a later run, and other interfaces
+        go on. First read the errors in the log group ${DrainLogGroup}, then in ${SweepLogGroup} and
+        ${ReceiptsLogGroup}. If access was denied, add the resource to the parameter QueueArns, SecretArns,
+        FunctionArns or KmsKeyArns. If a connection timed out, check the broker's state, and the routes
+        and rules of SubnetIds and SecurityGroupIds.
       Namespace: Redriver
       MetricName: Errors
       Dimensions: [{Name: Stack, Value: !Ref AWS::StackName}]
@@ -1071,6 +1165,67 @@ Resources:
       Period: 300
       EvaluationPeriods: 4
       DatapointsToAlarm: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: notBreaching
+      AlarmActions: [!Ref AlertTopic]
+
+  WorkerCrashedAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmName: !Sub ${AWS::StackName}-worker-crashed
+      AlarmDescription: !Sub >-
+        A worker crashed, timed out or ran out of memory. What it had not settled returns to a later run,
+        and its slots are freed when their leases end. First read the end of the log stream of
+        ${WorkerFunction} in the log group ${DrainLogGroup}.
+      Namespace: AWS/Lambda
+      MetricName: Errors
+      Dimensions: [{Name: FunctionName, Value: !Ref WorkerFunction}]
+      Statistic: Sum
+      Period: 300
+      EvaluationPeriods: 4
+      DatapointsToAlarm: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: notBreaching
+      AlarmActions: [!Ref AlertTopic]
+
+  IntakeCrashedAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Condition: HasEventSource
+    Properties:
+      AlarmName: !Sub ${AWS::StackName}-intake-crashed
+      AlarmDescription: !Sub >-
+        The function behind the event source crashed or timed out. Its batch returns to the retry queue,
+        where the scheduled drain also finds it. First read the log stream of ${IntakeFunction} in the log
+        group ${DrainLogGroup}.
+      Namespace: AWS/Lambda
+      MetricName: Errors
+      Dimensions: [{Name: FunctionName, Value: !Ref IntakeFunction}]
+      Statistic: Sum
+      Period: 300
+      EvaluationPeriods: 2
+      DatapointsToAlarm: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: notBreaching
+      AlarmActions: [!Ref AlertTopic]
+
+  IntakeLoopAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Condition: HasEventSource
+    Properties:
+      AlarmName: !Sub ${AWS::StackName}-intake-loop
+      AlarmDescription: !Sub >-
+        Lambda took retries for a recursive loop, and refused to invoke ${IntakeFunction}. The messages stay
+        on the retry queue for the scheduled drain. First look for a consumer that copies an old
+        AWSTraceHeader onto the failures that it forwards.
+      Namespace: AWS/Lambda
+      MetricName: RecursiveInvocationsDropped
+      Dimensions: [{Name: FunctionName, Value: !Ref IntakeFunction}]
+      Statistic: Sum
+      Period: 300
+      EvaluationPeriods: 1
       ComparisonOperator: GreaterThanThreshold
       Threshold: 0
       TreatMissingData: notBreaching
@@ -1260,6 +1415,7 @@ Resources:
             "metrics": [
               ["Redriver", "Received", "Stack", "${AWS::StackName}"],
               ["Redriver", "Redriven", "Stack", "${AWS::StackName}"],
+              ["Redriver", "Recovered", "Stack", "${AWS::StackName}"],
               ["Redriver", "Forwarded", "Stack", "${AWS::StackName}"],
               ["Redriver", "Held", "Stack", "${AWS::StackName}"],
               ["Redriver", "Parked", "Stack", "${AWS::StackName}"],
@@ -1298,6 +1454,20 @@ Resources:
               ["Redriver", "Archived", "Stack", "${AWS::StackName}"],
               ["AWS/Lambda", "Errors", "FunctionName", "${ArchiveFunction}"],
               ["AWS/Lambda", "IteratorAge", "FunctionName", "${ArchiveFunction}", {"stat": "Maximum", "yAxis": "right"}]]}},
+          {"type": "metric", "width": 8, "height": 6, "properties": {
+            "title": "Recovered, by interface", "region": "${AWS::Region}",
+            "metrics": [[{"id": "recovered", "expression":
+              "SEARCH('{Redriver,Interface,Stack} MetricName=\"Recovered\" Stack=\"${AWS::StackName}\"', 'Sum', 300)"}]]}},
+          {"type": "metric", "width": 8, "height": 6, "properties": {
+            "title": "Open breakers", "region": "${AWS::Region}", "stat": "Maximum", "period": 300,
+            "metrics": [["Redriver", "BreakersOpen", "Stack", "${AWS::StackName}"]]}},
+          {"type": "metric", "width": 8, "height": 6, "properties": {
+            "title": "Workers and event source", "region": "${AWS::Region}", "stat": "Sum", "period": 300,
+            "metrics": [
+              ["AWS/Lambda", "Invocations", "FunctionName", "${WorkerFunction}", {"label": "Workers started"}],
+              ["AWS/Lambda", "Errors", "FunctionName", "${WorkerFunction}", {"label": "Worker crashes"}],
+              ["AWS/Lambda", "Invocations", "FunctionName", "${IntakeFunction}", {"label": "Batches", "yAxis": "right"}],
+              ["AWS/Lambda", "Errors", "FunctionName", "${IntakeFunction}", {"label": "Intake crashes"}]]}},
           {"type": "metric", "width": 12, "height": 6, "properties": {
             "title": "Receipts, breaches, and lag in seconds", "region": "${AWS::Region}", "stat": "Sum", "period": 300,
             "metrics": [
@@ -1350,10 +1520,10 @@ Outputs:
       Name: !Sub ${AWS::StackName}-SdkPolicyArn
   GrantedQueueArns:
     Description: The queues that the drain may use, separated by commas
-    Value: !If
-      - HasQueueArns
-      - !Sub ${DefaultRetryQueue.Arn},${DefaultSourceQueue.Arn},${QueueArns}
-      - !Sub ${DefaultRetryQueue.Arn},${DefaultSourceQueue.Arn}
+    Value: !Sub
+      - ${DefaultRetryQueue.Arn},${DefaultSourceQueue.Arn}${Listed}${EventSource}
+      - Listed: !If [HasQueueArns, !Sub ",${QueueArns}", ""]
+        EventSource: !If [HasEventSource, !Sub ",${EventSourceQueueArn}", ""]
   ScheduleMinutes:
     Description: Minutes between runs of the drain
     Value: !Ref ScheduleMinutes
@@ -1369,6 +1539,12 @@ Outputs:
   DrainFunctionName:
     Description: The scheduled function that retries failures
     Value: !Ref DrainFunction
+  WorkerFunctionName:
+    Description: The function that the drain starts when there is a backlog
+    Value: !Ref WorkerFunction
+  IntakeFunctionName:
+    Description: The function to which event sources hand failures
+    Value: !Ref IntakeFunction
   ReceiptsFunctionName:
     Description: The function that reads the receipts queue
     Value: !Ref ReceiptsFunction

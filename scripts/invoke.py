@@ -31,6 +31,8 @@ def provision_sample_stack(aws: EmbeddedAws) -> dict[str, str]:
     with aws.activated():
         variables = provision() | {
             "REDRIVER_STACK": STACK_NAME,
+            # The embedded AWS has no Lambda, so the drain works alone.
+            "REDRIVER_WORKER_FUNCTION": "",
             "REDRIVER_SCHEDULE_MINUTES": parameters["ScheduleMinutes"]["Default"],
             "REDRIVER_COUNTER_RETENTION_DAYS": parameters["CounterRetentionDays"]["Default"],
             "REDRIVER_DISCARD_RETENTION_DAYS": parameters["DiscardRetentionDays"]["Default"],

@@ -50,14 +50,22 @@ class SampleStack:
 
     def configure(self, **settings: object) -> None:
         """Push a configuration that gives the interface `default` these settings."""
-        queues = {
-            "retry_queue": self.resources["REDRIVER_DEFAULT_RETRY_QUEUE"],
-            "source_queue": self.resources["REDRIVER_DEFAULT_SOURCE_QUEUE"],
-        }
+        queues = {"retry_queue": self.resources["REDRIVER_DEFAULT_RETRY_QUEUE"]}
+        if "deliver_to" not in settings:
+            queues["source_queue"] = self.resources["REDRIVER_DEFAULT_SOURCE_QUEUE"]
         file = {"version": 1, "interfaces": {"default": queues | settings}}
         loaded = parse_config(json.dumps(file).encode(), "redriver.yaml")
         with self.aws.activated():
             ConfigStore(Application(self.resources).bucket).push(loaded.text, loaded.settings, time.time())
+
+    def fail(self, body: str, **attributes: str) -> None:
+        self.aws.client("sqs").send_message(
+            QueueUrl=self.resources["REDRIVER_DEFAULT_RETRY_QUEUE"],
+            MessageBody=body,
+            MessageAttributes={
+                name: {"DataType": "String", "StringValue": value} for name, value in attributes.items()
+            },
+        )
 
     def run(self, function: str, event: object = None, **overrides: str) -> set[Metric]:
         """Run the handler in functions/`function`, and return the metrics that it printed."""

@@ -7,6 +7,7 @@ import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from subprocess import CompletedProcess
 from typing import Any
@@ -80,10 +81,10 @@ class Account:
         config = Config(read_timeout=PATIENCE_SECONDS, retries={"total_max_attempts": 1})
         with mock.patch.dict("os.environ", offline_environment(endpoint), clear=True):
             session = boto3.Session()
-            self.cloudformation, self.functions, self.s3, self.secrets, self.sns, self.sqs = (
-                session.client(service, endpoint_url=endpoint, config=config)
-                for service in ("cloudformation", "lambda", "s3", "secretsmanager", "sns", "sqs")
-            )
+            client = partial(session.client, endpoint_url=endpoint, config=config)
+            self.cloudformation, self.functions = client("cloudformation"), client("lambda")
+            self.iam, self.logs, self.secrets = client("iam"), client("logs"), client("secretsmanager")
+            self.s3, self.sns, self.sqs = client("s3"), client("sns"), client("sqs")
 
     def deploy(self, name: str, **parameters: str) -> "Stack":
         overrides = [f"{key}={value}" for key, value in parameters.items()]

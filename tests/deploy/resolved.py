@@ -89,6 +89,7 @@ class ResolvedStack:
         raise ValueError(f"cannot resolve {function}: {argument}")
 
     def _substitute(self, text: str, variables: dict[str, str]) -> str:
-        return re.sub(
-            r"\$\{(.+?)\}", lambda found: variables.get(found[1]) or self._reference(found[1]), text
-        )
+        def value(found: re.Match[str]) -> str:
+            return variables[found[1]] if found[1] in variables else self._reference(found[1])
+
+        return re.sub(r"\$\{(.+?)\}", value, text)

@@ -8,22 +8,19 @@ from pathlib import Path
 import pytest
 
 from redriver.local.aws import EmbeddedAws
+from redriver.services.tally import FIGURES
 from scripts import runtime
 from scripts.invoke import function_ids, provision_sample_stack
 from scripts.toolchain import ROOT, TOOLS, UV, offline_environment, run, sam
 
 ELF_MACHINE = slice(18, 20)
 ELF_AARCH64 = (183).to_bytes(2, "little")
+NOTHING_DONE = dict.fromkeys(FIGURES, 0)
 RESPONSES = {
-    "drain": {
-        "received": 2,
-        "redriven": 1,
-        "forwarded": 0,
-        "held": 0,
-        "parked": 1,
-        "discarded": 0,
-        "errors": 0,
-    },
+    "drain": NOTHING_DONE | {"received": 2, "redriven": 1, "parked": 1},
+    # No drain gave out the lease in its event.
+    "worker": NOTHING_DONE,
+    "intake": {"batchItemFailures": []},
     "archive": {"archived": 1},
     "receipts": {"batchItemFailures": []},
     "sweep": {"receipts": 1, "breaches": 0, "errors": 0},

@@ -3,11 +3,10 @@
 import base64
 import gzip
 import json
-from pathlib import Path
-from subprocess import CompletedProcess
 
 import pytest
 
+from tests.deploy.configuring import by_name, create_pair, push
 from tests.deploy.in_process import receipt
 from tests.deploy.ministack import Account, Stack, eventually
 
@@ -19,27 +18,6 @@ SECRETS = "arn:aws:secretsmanager:us-east-1:000000000000:secret:mq/*"
 def stack(account: Account) -> Stack:
     # Hourly, so that only the tests' own invocations run.
     return account.deploy("configured", ScheduleMinutes="60", QueueArns=GRANTED, SecretArns=SECRETS)
-
-
-def create_pair(account: Account, name: str, *, fifo: bool = False) -> dict[str, str]:
-    suffix = ".fifo" if fifo else ""
-    options = {"Attributes": {"FifoQueue": "true", "ContentBasedDeduplication": "true"}} if fifo else {}
-    return {
-        f"{role}_queue": account.sqs.create_queue(QueueName=f"{name}-{role}{suffix}", **options)["QueueUrl"]
-        for role in ("retry", "source")
-    }
-
-
-def by_name(pair: dict[str, str]) -> dict[str, str]:
-    return {setting: url.rpartition("/")[2] for setting, url in pair.items()}
-
-
-def push(
-    stack: Stack, directory: Path, settings: dict | None = None, **interfaces: dict
-) -> CompletedProcess[str]:
-    file = directory / "redriver.yaml"
-    file.write_text(json.dumps({"version": 1, "interfaces": interfaces, **(settings or {})}))
-    return stack.cli("config", "push", file)
 
 
 def test_a_pushed_configuration_is_in_force_on_the_next_run(account, stack, tmp_path):

@@ -12,6 +12,7 @@ from tests.deploy.resolved import STACK_NAME, ResolvedStack, accepts
 QUEUE = "arn:aws:sqs:us-east-1:123456789012:orders"
 KEY = "arn:aws:kms:us-east-1:123456789012:key/0a1b2c3d-0000-4000-8000-123456789012"
 SECRET = "arn:aws:secretsmanager:us-east-1:123456789012:secret:mq/rabbit-a1B2c3"
+FUNCTION = "arn:aws:lambda:us-east-1:123456789012:function:stock"
 ADOPTING = {
     "ExistingTableName": "old-table",
     "ExistingTableStreamArn": "old-stream",
@@ -84,7 +85,7 @@ def test_the_schedule_minds_the_plural(function, minutes, rate):
     assert stack[function]["Environment"]["Variables"]["REDRIVER_SCHEDULE_MINUTES"] == minutes
 
 
-@pytest.mark.parametrize("function", ["DrainFunction", "SweepFunction"])
+@pytest.mark.parametrize("function", ["DrainFunction", "SweepFunction", "WorkerFunction"])
 def test_missed_runs_do_not_pile_up(function):
     settings = ResolvedStack()[f"{function}EventInvokeConfig"]
     assert (settings["MaximumRetryAttempts"], settings["MaximumEventAgeInSeconds"]) == (0, 60)
@@ -106,6 +107,27 @@ def test_a_receipt_that_was_not_recorded_stays_on_its_queue():
     assert queue["MessageRetentionPeriod"] == 14 * 86400
     assert queue["VisibilityTimeout"] >= 6 * stack["ReceiptsFunction"]["Timeout"]
     assert queue["VisibilityTimeout"] > stack["SweepFunction"]["Timeout"]
+
+
+def test_a_worker_is_a_drain_with_no_schedule_that_cannot_start_another():
+    stack = ResolvedStack(SubnetIds="subnet-0a", SecurityGroupIds="sg-0b")
+    drain, worker = stack["DrainFunction"], stack["WorkerFunction"]
+    assert drain["Environment"]["Variables"].pop("REDRIVER_WORKER_FUNCTION") == "<WorkerFunction>"
+    assert {name for name in drain if drain[name] != worker[name]} == {"Description"}
+    scheduled = {rule["Targets"][0]["Arn"] for rule in stack.of_type("AWS::Events::Rule").values()}
+    assert scheduled == {"<DrainFunction.Arn>", "<SweepFunction.Arn>"}
+
+
+def test_the_event_source_is_optional_and_deletes_only_what_was_settled():
+    assert "IntakeEventSource" not in ResolvedStack().resources
+    stack = ResolvedStack(EventSourceQueueArn=QUEUE)
+    mapping = stack["IntakeEventSource"]
+    assert (mapping["EventSourceArn"], mapping["FunctionName"]) == (QUEUE, "<IntakeFunction>")
+    assert mapping["FunctionResponseTypes"] == ["ReportBatchItemFailures"]
+    assert "FilterCriteria" not in mapping
+    # The most that a FIFO queue allows.
+    assert mapping["BatchSize"] == 10
+    assert stack["DefaultRetryQueue"]["VisibilityTimeout"] >= 6 * stack["IntakeFunction"]["Timeout"]
 
 
 def test_the_cli_finds_in_the_outputs_what_the_functions_find_in_their_variables():
@@ -145,7 +167,7 @@ def test_every_function_logs_to_a_group_with_the_chosen_retention():
     assert {stack[group.strip("<>")]["RetentionInDays"] for group in groups} == {"7"}
 
 
-def test_only_functions_that_reach_brokers_join_the_vpc():
+def test_only_functions_that_reach_brokers_or_targets_join_the_vpc():
     def attached(stack: ResolvedStack) -> dict[str, dict]:
         functions = stack.of_type("AWS::Lambda::Function").items()
         return {
@@ -154,7 +176,7 @@ def test_only_functions_that_reach_brokers_join_the_vpc():
 
     assert attached(ResolvedStack()) == {}
     in_vpc = attached(ResolvedStack(SubnetIds="subnet-0a,subnet-0b", SecurityGroupIds="sg-0c"))
-    assert in_vpc.keys() == {"DrainFunction", "SweepFunction"}
+    assert in_vpc.keys() == {"DrainFunction", "IntakeFunction", "SweepFunction", "WorkerFunction"}
     for settings in in_vpc.values():
         assert settings == {"SubnetIds": ["subnet-0a", "subnet-0b"], "SecurityGroupIds": ["sg-0c"]}
 
@@ -176,10 +198,11 @@ def test_an_adopting_stack_is_a_new_stack_with_the_old_names_and_no_storage():
     assert ResolvedStack(**ADOPTING).resources == json.loads(expected)
 
 
-def test_granted_queues_are_the_default_pair_and_the_parameter():
+def test_granted_queues_are_the_default_pair_and_the_parameters():
     pair = "<DefaultRetryQueue.Arn>,<DefaultSourceQueue.Arn>"
     assert ResolvedStack().outputs["GrantedQueueArns"] == pair
     assert ResolvedStack(QueueArns=f"{QUEUE}*").outputs["GrantedQueueArns"] == f"{pair},{QUEUE}*"
+    assert ResolvedStack(EventSourceQueueArn=QUEUE).outputs["GrantedQueueArns"] == f"{pair},{QUEUE}"
 
 
 def test_an_address_is_subscribed_only_when_given():
@@ -204,6 +227,8 @@ def test_an_address_is_subscribed_only_when_given():
         ),
         ("KmsKeyArns", ["", KEY, f"{KEY},{KEY}"], ["arn:aws:kms:us-east-1:123456789012:alias/queues"]),
         ("SecretArns", ["", SECRET, f"{SECRET},{SECRET[:-6]}??????"], ["mq/rabbit", "*", f"{SECRET},", KEY]),
+        ("EventSourceQueueArn", ["", QUEUE, f"{QUEUE}.fifo"], ["orders", f"{QUEUE}*", f"{QUEUE},{QUEUE}"]),
+        ("FunctionArns", ["", f"{FUNCTION}:live", f"{FUNCTION},{FUNCTION}-*"], ["stock", "*", QUEUE]),
         ("SubnetIds", ["", "subnet-0a,subnet-0b"], ["vpc-0a", "subnet-0a,", "subnet-0a, subnet-0b"]),
         ("SecurityGroupIds", ["", "sg-0a,sg-0b"], ["default", ",".join(["sg-0a"] * 6)]),
         ("AlertEmail", ["", "ops@example.com"], ["ops", "a@example.com,b@example.com"]),

@@ -25,14 +25,7 @@ def archive() -> dict[str, list[dict]]:
         stack = SampleStack(aws)
         table, bucket = stack.resources["REDRIVER_TABLE"], stack.resources["REDRIVER_BUCKET"]
         stack.configure(sla={"delivered": "1m"}, business_ids=["Order"])
-        attributes = {"ErrorType": "Timeout", "ErrorMessage": "no answer", "Order": "A-1"}
-        aws.client("sqs").send_message(
-            QueueUrl=stack.resources["REDRIVER_DEFAULT_RETRY_QUEUE"],
-            MessageBody="an order",
-            MessageAttributes={
-                name: {"DataType": "String", "StringValue": value} for name, value in attributes.items()
-            },
-        )
+        stack.fail("an order", ErrorType="Timeout", ErrorMessage="no answer", Order="A-1")
         stack.run("drain")
         sent = receipt("sent", seconds_ago=9, business_id="A-1")
         stack.run("receipts", receipts_event(sent, receipt("delivered", seconds_ago=8)))

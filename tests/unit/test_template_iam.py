@@ -10,13 +10,18 @@ BUCKET = "arn:aws:s3:::<Bucket>"
 TABLE = "arn:aws:dynamodb:us-east-1:123456789012:table/<Table>"
 QUEUES = "arn:aws:sqs:us-east-1:123456789012:"
 KEY = "arn:aws:kms:us-east-1:123456789012:key/queues"
+FUNCTIONS = "arn:aws:lambda:us-east-1:123456789012:function:"
 SECRETS = "arn:aws:secretsmanager:us-east-1:123456789012:secret:"
 
 
 @pytest.fixture(scope="module")
 def stack() -> ResolvedStack:
     return ResolvedStack(
-        QueueArns=f"{QUEUES}orders-*,{QUEUES}billing", KmsKeyArns=KEY, SecretArns=f"{SECRETS}mq/*"
+        QueueArns=f"{QUEUES}orders-*,{QUEUES}billing",
+        KmsKeyArns=KEY,
+        SecretArns=f"{SECRETS}mq/*",
+        FunctionArns=f"{FUNCTIONS}stock",
+        EventSourceQueueArn=f"{QUEUES}quotes-retry",
     )
 
 
@@ -27,6 +32,9 @@ def listed(value: str | list[str]) -> list[str]:
 def statements(stack: ResolvedStack, holder: str) -> list[dict]:
     """Of a managed policy, or of a role with the policies attached to it."""
     attached = [stack[arn.strip("<>")] for arn in stack[holder].get("ManagedPolicyArns", [])]
+    attached += [
+        each for each in stack.of_type("AWS::IAM::Policy").values() if f"<{holder}>" in each["Roles"]
+    ]
     policies = stack[holder].get("Policies", [stack[holder]]) + attached
     return [each for policy in policies for each in policy["PolicyDocument"]["Statement"]]
 
@@ -54,6 +62,9 @@ def allows(policy: list[dict], action: str, resource: str) -> bool:
         ("DrainRole", "kms:GenerateDataKey", KEY, f"{KEY}-2"),
         ("DrainRole", "kms:GenerateDataKey", "<AlertKey.Arn>", f"{KEY}-2"),
         ("DrainRole", "secretsmanager:GetSecretValue", f"{SECRETS}mq/rabbit-a1B2c3", f"{SECRETS}db-a1B2c3"),
+        ("DrainRole", "sqs:DeleteMessage", f"{QUEUES}quotes-retry", f"{QUEUES}quotes"),
+        ("DrainRole", "lambda:InvokeFunction", "<WorkerFunction.Arn>", "<DrainFunction.Arn>"),
+        ("DrainRole", "lambda:InvokeFunction", f"{FUNCTIONS}stock", f"{FUNCTIONS}payroll"),
         ("DrainRole", "logs:PutLogEvents", "<DrainLogGroup.Arn>", "<ArchiveLogGroup.Arn>"),
         ("ReceiptsRole", "sqs:DeleteMessage", "<ReceiptsQueue.Arn>", f"{QUEUES}billing"),
         ("ReceiptsRole", "s3:PutObject", f"{BUCKET}/receipts/malformed/a", f"{BUCKET}/config/a"),

@@ -9,8 +9,9 @@ from redriver.local.aws import EmbeddedAws
 from scripts.toolchain import ROOT
 from tests.deploy.in_process import Metric, SampleStack, receipt, receipts_event
 from tests.deploy.resolved import STACK_NAME, ResolvedStack
+from tests.support.receiver import receiving
 
-STACK = ResolvedStack()
+STACK = ResolvedStack(EventSourceQueueArn="arn:aws:sqs:us-east-1:123456789012:orders-retry")
 ALARMS = STACK.of_type("AWS::CloudWatch::Alarm")
 WIDGETS = {
     widget["properties"]["title"]: widget["properties"]["metrics"]
@@ -21,12 +22,25 @@ STACK_WIDE = frozenset({("Stack", STACK_NAME)})
 LAMBDA_METRICS = {
     Metric("AWS/Lambda", name, frozenset({("FunctionName", f"<{function}>")}))
     for function in STACK.of_type("AWS::Lambda::Function")
-    for name in ("Duration", "Errors", "Invocations", "Throttles")
+    for name in ("Duration", "Errors", "Invocations", "RecursiveInvocationsDropped", "Throttles")
 } | {
     Metric("AWS/Lambda", "IteratorAge", frozenset({("FunctionName", mapping["FunctionName"])}))
     for mapping in STACK.of_type("AWS::Lambda::EventSourceMapping").values()
     if "StartingPosition" in mapping
 }
+
+
+def outage_metrics(stack: SampleStack) -> set[Metric]:
+    """One delivery to an HTTP target succeeds, and enough fail to open its breaker."""
+    with receiving(lambda request: 200 if request.body == "order 0" else 503) as receiver:
+        stack.configure(
+            deliver_to={"http": receiver.url},
+            backoff={"initial": "1s", "factor": 100, "jitter": 0},
+            breaker={"min_failures": 5, "probe_interval": "1h"},
+        )
+        for number in range(6):
+            stack.fail(f"order {number}")
+        return stack.run("drain")
 
 
 @pytest.fixture(scope="module")
@@ -38,11 +52,13 @@ def emitted() -> dict[str, set[Metric]]:
             "idle": stack.run("drain") | stack.run("sweep"),
             "failing": stack.run("drain", REDRIVER_DEFAULT_RETRY_QUEUE="no-such-queue"),
             "archive": stack.run("archive"),
+            "helpers": stack.run("worker") | stack.run("intake"),
         }
         stack.configure(sla={"processed": "1m"})
         stages = (receipt("sent", seconds_ago=600), receipt("delivered", seconds_ago=590))
         printed["receipts"] = stack.run("receipts", receipts_event(*stages, "not a receipt"))
         printed["breach"] = stack.run("sweep")
+        printed["outage"] = outage_metrics(stack)
         return printed
 
 
@@ -78,6 +94,12 @@ def test_an_idle_stack_pays_for_the_metrics_and_alarms_in_the_cost_estimate(emit
     metrics, alarms = len(emitted["idle"]), len(ResolvedStack().of_type("AWS::CloudWatch::Alarm"))
     assert f"| {metrics} metrics | {metrics * 0.3:.2f} |" in estimate
     assert f"| {alarms} alarms | {alarms * 0.1:.2f} |" in estimate
+
+
+def test_workers_and_intake_report_errors_but_do_not_pass_for_a_scheduled_run(emitted):
+    names = {metric.name for metric in emitted["helpers"]}
+    assert ALARMS["DrainErrorsAlarm"]["MetricName"] in names
+    assert ALARMS["DrainSilentAlarm"]["MetricName"] not in names
 
 
 @pytest.mark.parametrize("name", ALARMS)
