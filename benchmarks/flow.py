@@ -7,6 +7,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import pairwise
 
 import yaml
 
@@ -93,19 +94,21 @@ def cap_under_change() -> None:
     with real_time_world() as world, receiving(capped_answer) as receiver:
         configure(world, receiver, {"orders": {}}, cap=4)
         world.fail_all((f"order {n}" for n in range(1200)), queue="orders")
-        with workers(world, 3) as started:
-            wait_until(lambda: len(receiver.requests) >= 200)
-            for process in started[:2]:
-                process.kill()
-            wait_until(lambda: len(receiver.requests) >= 900)
-            configure(world, receiver, {"orders": {}}, cap=2)
-            pushed_at = time.monotonic()
-            wait_until(lambda: len(set(receiver.bodies())) == 1200)
+        # The first worker has the slots by the time the others start, and is the one that is killed.
+        with workers(world, 1) as (first,):
+            wait_until(lambda: len(receiver.requests) >= 20)
+            with workers(world, 2):
+                wait_until(lambda: len(receiver.requests) >= 200)
+                first.kill()
+                wait_until(lambda: len(receiver.requests) >= 800)
+                configure(world, receiver, {"orders": {}}, cap=2)
+                pushed_at = time.monotonic()
+                wait_until(lambda: len(set(receiver.bodies())) == 1200)
+        stall = max(later.began - earlier.began for earlier, later in pairwise(receiver.requests))
         most = max(each.at_once for each in receiver.requests)
         lag = max(each.began for each in receiver.requests if each.at_once > 2) - pushed_at
-        print(
-            f"Two of 3 workers killed: 1200 delivered in {len(receiver.requests)} calls, at most {most} at once"
-        )
+        print(f"Its holder killed: at most {most} at once, a gap of {stall:.0f} s,", end=" ")
+        print(f"{len(receiver.requests)} calls for 1200 messages")
         print(f"Cap lowered to 2 in mid-run: the last third call at once came {lag:.1f} s after the push")
 
 

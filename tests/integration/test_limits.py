@@ -296,6 +296,14 @@ def test_an_event_that_cannot_be_recorded_stays_on_the_queue(world, monkeypatch)
     }
 
 
+def test_an_event_from_a_queue_of_no_interface_is_left_alone(world):
+    world.orders()
+    record = {"messageId": "1", "body": "order", "eventSourceARN": world.arn(world.queue("other"))}
+
+    failed, tally = world.application.take_event([read_event_record(record, 0)], 30)
+    assert (failed, figures(tally)) == (["1"], {"errors": 1})
+
+
 def test_sends_to_sqs_do_not_carry_lambdas_chain(world, monkeypatch):
     monkeypatch.setenv("AWS_LAMBDA_FUNCTION_NAME", "intake")
     monkeypatch.setenv("_X_AMZN_TRACE_ID", "Root=1;Lineage=15:a:15")

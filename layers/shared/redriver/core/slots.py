@@ -9,6 +9,8 @@ from redriver.core.flow_records import Holder, Leases
 
 # A worker that has not asked for this long is not waiting for a share, though its lease may last.
 WANTING_SECONDS = 5
+# One worker keeps this many slots busy. Smaller shares would only make its ledger batches smaller.
+SMALLEST_SHARE = 16
 RATE_HORIZON_SECONDS = 2
 MAX_STARTS = 2000
 
@@ -58,7 +60,7 @@ def renew(
         expires_at = max([holding.expires_at, *(now + demand.lease_seconds for demand in asking)])
         wanted = sum(demand.slots for demand in asking) if limit.slots else 0
         holders = dict(others[name])
-        if wanted or holding.slots:
+        if slots or holding.slots or (wanted and (limit.slots or 0) > SMALLEST_SHARE):
             holders[owner] = Holder(max(slots, holding.slots), expires_at, wanted, now)
         messages = sum(demand.messages for demand, able in zip(asking, attainable, strict=True) if able)
         starts, next_start_at = _starts(record, limit, messages - holding.starts, now)
@@ -79,7 +81,7 @@ def _share(limit: Limit, others: Mapping[str, Holder], now: float) -> float:
     wanted = [
         each.wanted for each in others.values() if each.wanted and each.wanted_at > now - WANTING_SECONDS
     ]
-    fair = max(math.ceil(limit.slots / (len(wanted) + 1)), limit.slots - sum(wanted))
+    fair = max(SMALLEST_SHARE, math.ceil(limit.slots / (len(wanted) + 1)), limit.slots - sum(wanted))
     return max(0, min(fair, limit.slots - sum(each.slots for each in others.values())))
 
 

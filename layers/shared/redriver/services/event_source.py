@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from redriver.core.errors import StoreError
+from redriver.core.errors import ConfigError, StoreError
 from redriver.core.message import Arrival, Queue
 from redriver.core.policy import SQS, Configuration
 from redriver.core.queue_names import may_be_same_queue
@@ -26,6 +26,10 @@ def take_event(
         Queue(address),
         tuple(each for each in interfaces if may_be_same_queue(each.retry_queue, address)),
     )
+    if not source.interfaces:
+        # Parking would empty a queue that the configuration says nothing of.
+        run.tally.error(None, ConfigError(f"the event source {address} is the retry queue of no interface"))
+        return [each.broker_id for each in arrivals]
     safe: set[str] = set()
     result = BatchResult()
     try:

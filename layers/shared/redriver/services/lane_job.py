@@ -19,6 +19,7 @@ from redriver.services.scheduler import Job, Pool, Task
 PAGE_SIZE = 100
 MAX_STUCK = 900
 REFRESH_SECONDS = 3
+STALE_SECONDS = 10
 INDEX_LAG_SECONDS = 1
 # How long a run waits for a full source queue to make room.
 PATIENCE_SECONDS = 15
@@ -41,7 +42,7 @@ class LaneJob(Job):
         self._progress_at = run.clock.now()
         self._contended = False
         self._scanning = False
-        self._scan_at = 0.0
+        self._scan_at = self._scanned_at = 0.0
         self._next_due_at = math.inf
         self._unproven_until = run.clock.now()
         """The lane counts as idle only after a look at the index that began at this time or later."""
@@ -103,6 +104,8 @@ class LaneJob(Job):
         if not result.left:
             # Most likely another worker got there first, and is going through the same page.
             self._contended = True
+            if now > self._scanned_at + STALE_SECONDS:
+                self._due.clear()
             return
         self._progress_at = now
         if len(self._due) < PAGE_SIZE // 2:
@@ -132,7 +135,7 @@ class LaneJob(Job):
         is_short = len(self._due) <= PAGE_SIZE
         if not is_short:
             self._unproven_until, self._next_due_at = 0, math.inf
-        elif not self._scanning and now >= self._scan_at:
+        elif not self._scanning and now >= self._scan_at and not self._has_enough(now):
             self._scanning = True
             limit = PAGE_SIZE + len(self._stuck) + len(self._in_hand) // INDEX_SHARDS
             return lambda: partial(self._scanned, now, self._scan(limit, now))
@@ -161,6 +164,10 @@ class LaneJob(Job):
             len(self._due) > PAGE_SIZE and self._is_free() and now - self._run.started_at > REFRESH_SECONDS
         )
         return int(len(self._due) * (now - self._run.started_at)) if is_behind else 0
+
+    def _has_enough(self, now: float) -> bool:
+        """While intake keeps the lane supplied, the index need only be read for what is older."""
+        return len(self._due) >= PAGE_SIZE * 0.9 and now < self._scanned_at + REFRESH_SECONDS
 
     def _is_free(self) -> bool:
         return self._removed or self._run.signals.is_free(self.interface)
@@ -206,7 +213,7 @@ class LaneJob(Job):
         self._next_due_at = next(
             (due_at for key, due_at in later.items() if key not in self._in_hand), math.inf
         )
-        self._scanning = False
+        self._scanning, self._scanned_at = False, now
         self._scan_at = min(now + REFRESH_SECONDS, max(self._next_due_at, now + INDEX_LAG_SECONDS / 2))
         if began_at >= self._unproven_until:
             self._unproven_until = 0

@@ -10,7 +10,8 @@ from redriver.core.flow import Limit
 from redriver.core.slots import Grant, Holding
 from redriver.ports import BATCH_SIZE
 
-MAX_LOOKAHEAD = 40
+MAX_LOOKAHEAD = 60
+LOOKAHEAD_SECONDS = 1.5
 LEASE_MARGIN_SECONDS = 5
 MIN_START_SLACK_SECONDS = 0.1
 
@@ -110,13 +111,14 @@ class Meter:
         )
 
     def _lookahead(self, limit: Limit) -> int:
-        """About a second's worth of messages."""
+        """How many messages may wait for this limit."""
         use, ahead = self.uses[limit.name], float(MAX_LOOKAHEAD)
         if limit.slots:
             if not use.slots:
                 return 0
             ahead = min(
-                max(ahead, use.slots), use.slots / use.duration.seconds if use.duration.samples else use.slots
+                max(ahead, use.slots),
+                use.slots * LOOKAHEAD_SECONDS / use.duration.seconds if use.duration.samples else use.slots,
             )
         if limit.rate:
             if not use.starts:

@@ -23,10 +23,10 @@ from redriver.services.run import Run
 from redriver.services.scheduler import Job, Pool, Task
 
 MAX_CALLS = 96
-MAX_CLAIMS = 6
+MAX_CLAIMS = 4
 MAX_IN_HAND = 400
 MAX_BYTES_IN_HAND = 128 * 1024 * 1024
-GATHER_SECONDS = 0.2
+GATHER_SECONDS = 0.5
 QUEUE_SEND_SECONDS = 15
 ResultT = TypeVar("ResultT")
 
@@ -233,7 +233,9 @@ class MeteredJob(Job):
 
     def _finish_task(self, now: float) -> Task | None:
         more_to_come = (self.calls or self._ready) and now < self._done_since + GATHER_SECONDS
-        if not self._done or (more_to_come and len(self._done) < BATCH_SIZE):
+        # The next message of a group cannot go until this one is recorded.
+        is_awaited = any(item.claim and item.claim.entry.group for item in self._done)
+        if not self._done or (more_to_come and not is_awaited and len(self._done) < BATCH_SIZE):
             return None
         items, self._done = self._done[:BATCH_SIZE], self._done[BATCH_SIZE:]
         work = partial(finish, self._run, [item.claim for item in items if item.claim])
