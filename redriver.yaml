@@ -6,6 +6,10 @@ defaults:                         # for each setting that an interface leaves ou
   max_retries: 3                  # or: unlimited
   backoff: {initial: 30s, factor: 2, max: 1h, jitter: 0.2}   # or one duration, a fixed wait
   alert_interval: 15m
+  breaker: true                   # hold messages during an outage: true, false, or its settings
+
+receivers:                        # limits shared by the interfaces that name one
+  erp: {max_concurrency: 4}
 
 interfaces:
   orders:
@@ -27,6 +31,7 @@ interfaces:
       - name: test-traffic
         when: {$.test: true, $.order.total: {lt: 1}}
         then: discard
+    sla: {delivered: 1m, processed: 5m}   # for messages that come with receipts
     otherwise: retry              # ErrorType MappingError parks unless a rule says otherwise
 
   # Two interfaces on one retry queue. A message that a redrive policy moved there needs no `match`:
@@ -39,3 +44,10 @@ interfaces:
     retry_queue: finance-retry.fifo
     source_queue: credit-notes.fifo
     match: {DocumentType: credit-note}
+
+  # Retried by calling the receiver itself, in place of a source queue.
+  stock:
+    retry_queue: stock-retry
+    deliver_to: {http: "https://erp.example/stock", timeout: 60s}
+    receiver: erp
+    priority: low

@@ -690,8 +690,8 @@ Resources:
     Properties:
       SqsManagedSseEnabled: true
       MessageRetentionPeriod: 1209600
-      # Six times the function's timeout, as Lambda advises.
-      VisibilityTimeout: 180
+      # Over six times the function's timeout, as Lambda advises. The sweep allows for two of these.
+      VisibilityTimeout: 100
 
   # Both functions take in receipts.
   RecordReceiptsPolicy:
@@ -747,7 +747,7 @@ Resources:
       CodeUri: functions/receipts
       Role: !GetAtt ReceiptsRole.Arn
       MemorySize: 512
-      Timeout: 30
+      Timeout: 15
       LoggingConfig: {LogGroup: !Ref ReceiptsLogGroup}
       Events:
         Arrivals:
@@ -795,7 +795,7 @@ Resources:
       CodeUri: functions/sweep
       Role: !GetAtt SweepRole.Arn
       MemorySize: 256
-      Timeout: 120
+      Timeout: 90
       LoggingConfig: {LogGroup: !Ref SweepLogGroup}
       # It also reads receipts from queues on brokers.
       VpcConfig:

@@ -4,8 +4,11 @@ import json
 
 import pytest
 
+from redriver.core.breaker import Evidence, advanced
+from redriver.core.flow import BreakerPolicy
+from redriver.core.flow_records import Breaker
 from redriver.local.clock import ManualClock
-from tests.support.memory import MemoryStack
+from tests.support.memory import Answering, MemoryStack
 from tests.support.outage import simulate
 from tests.support.receiver import receiving
 from tests.support.world import figures, stamp_of
@@ -131,3 +134,66 @@ def test_a_receivers_breaker_stops_all_its_interfaces():
 
     assert len(receiver.requests) - before <= 6
     assert (memory.counts("a")["held"], memory.counts("b")["held"]) == (200, 50)
+
+
+def breaking(answer):
+    memory = MemoryStack(ManualClock(), lambda _: Answering(answer))
+    memory.configure(
+        interfaces={"orders": {"retry_queue": "retry", "deliver_to": {"http": "http://127.0.0.1/"}}}
+    )
+    return memory
+
+
+def test_one_lucky_probe_does_not_end_an_outage():
+    luck = []
+    memory = breaking(lambda _: luck.pop() if luck else "retry")
+    memory.fail("retry", (f"order {n}" for n in range(30)))
+    run_for(memory, 3)
+    luck.append("success")
+
+    assert run_for(memory, 15) == ALERTS[:1]
+    assert [memory.counts("orders")[name] for name in ("recovered", "held", "parked")] == [1, 29, 0]
+
+
+def test_a_rejected_probe_shows_that_the_receiver_is_up():
+    answers = ["retry"]
+    memory = breaking(lambda _: answers[-1])
+    memory.fail("retry", (f"order {n}" for n in range(30)))
+    run_for(memory, 3)
+    answers.append("park")
+
+    assert run_for(memory, 6) == ALERTS
+
+
+def test_new_messages_get_past_a_heap_of_poison():
+    memory = breaking(lambda body: "retry" if body.startswith("poison") else "success")
+    memory.fail("retry", (f"poison {n}" for n in range(600)))
+    run_for(memory, 5)
+    memory.fail("retry", (f"good {n}" for n in range(3)))
+    run_for(memory, 6)
+
+    assert memory.counts("orders")["recovered"] == 3
+
+
+def test_a_consumer_that_is_slow_to_fail_is_not_taken_for_one_that_succeeds():
+    slow = simulate("queue", messages=100, minutes=40, at_once=True, failing_seconds=150)
+    assert (slow.delivered, slow.parked, slow.alerts) == (100, 0, ALERTS)
+
+
+def test_an_unreadable_retry_queue_does_not_keep_a_shared_breaker_ramping():
+    ramping = Breaker("receiver#erp", "ramping", since=1000, round_size=512)
+    states = [advanced(ramping, BreakerPolicy(), Evidence(), "pending", 0, now).state for now in (1100, 2000)]
+    assert states == ["ramping", "closed"]
+
+
+def test_a_pause_alerts_and_excuses_what_comes_back(world):
+    world.orders(max_retries=1)
+    alerts = world.inbox()
+    world.fail("order")
+    world.drain()
+    world.cli("pause", "orders")
+    world.fail_again(world.take()[0])
+
+    assert figures(world.drain()) == {"received": 1, "held": 1}
+    world.cli("resume", "orders")
+    assert [mail["Subject"] for mail in alerts()] == ALERTS

@@ -146,3 +146,27 @@ def test_local_up_serves_until_it_is_stopped(world):
             server.send_signal(signal.SIGTERM)
 
     assert (json.loads(listed.stdout), server.returncode) == ([], 0)
+
+
+def test_a_local_file_leaves_the_stacks_other_interfaces_alone(world, file):
+    world.orders(backoff="1d", sla={"processed": "1m"})
+    world.fail("order")
+    world.drain()
+    world.receipt("lost", "sent", ago=100)
+    other = (
+        "--config",
+        file(f"version: 1\ninterfaces: {{x: {{retry_queue: {world.queue('x')}, source_queue: y}}}}"),
+    )
+
+    assert as_json(world.cli(*other, "drain", "--json"))["parked"] == 0
+    assert as_json(world.cli(*other, "sla", "sweep", "--json"))["malformed"] == 0
+    assert [breach.id for breach in world.sweep().breaches] == ["lost"]
+
+
+def test_aws_settings(world, monkeypatch):
+    world.orders()
+    monkeypatch.delenv("AWS_DEFAULT_REGION")
+    assert "no interface is named odrers" in world.cli("list", "--interface", "odrers").stderr
+
+    monkeypatch.setenv("AWS_ENDPOINT_URL", world.aws.endpoint_url.removeprefix("http://"))
+    assert "Invalid endpoint" in as_json(world.cli("list", "--json"), 2)["error"]

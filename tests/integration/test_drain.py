@@ -209,3 +209,13 @@ def test_a_straight_redrive_takes_at_most_six_tenths_of_a_call(world):
 
     assert figures(world.drain()) == {"received": 500, "redriven": 500}
     assert world.aws.calls.total() <= 0.6 * 500
+
+
+def test_a_replay_that_a_redrive_policy_moves_is_not_judged_by_its_old_error(world):
+    world.orders()
+    world.fail("order", ErrorType="MappingError")
+    world.drain()
+    world.replay_all()
+    dead_letter(world, world.source, world.retry, None)
+
+    assert figures(world.drain()) == {"received": 1, "redriven": 1}

@@ -11,13 +11,12 @@ import pytest
 
 from redriver.aws import Clients
 from redriver.brokers.sqs_wire import read_event_record
-from redriver.core.flow import Verdict
 from redriver.core.flow_records import Holder, Leases
 from redriver.handlers import intake_handler
 from redriver.local.clock import ManualClock
 from redriver.ports import Write
 from redriver.services.drain import Limits, drain
-from tests.support.memory import MemoryStack
+from tests.support.memory import Answering, MemoryStack
 from tests.support.receiver import receiving
 from tests.support.world import bodies, figures, stamp_of
 
@@ -30,19 +29,15 @@ class Calls:
     def __init__(self, seconds=0):
         self.clock = ManualClock()
         self.seen = []
-        self.memory = MemoryStack(self.clock, lambda _: self)
+        self.memory = MemoryStack(self.clock, lambda _: Answering(self._answer))
         self._seconds = seconds
+        self.on_call = lambda: None
 
-    def prepare(self):
-        pass
-
-    def close(self):
-        pass
-
-    def deliver(self, failure, key):
-        self.seen.append((self.clock.now(), failure.arrival.message.body.decode()))
+    def _answer(self, body):
+        self.seen.append((self.clock.now(), body))
         self.clock.advance(self._seconds)
-        return Verdict("success")
+        self.on_call()
+        return "success"
 
     def fill(self, queue, count, **attributes):
         self.memory.fail(queue, (f"{attributes.get('Kind', queue)} {n}" for n in range(count)), **attributes)
@@ -112,14 +107,8 @@ def test_a_pushed_limit_takes_effect_within_the_run():
     calls = Calls()
     calls.memory.configure(interfaces={"a": {**HTTP, "retry_queue": "a", "rate": 50}})
     calls.fill("a", 3000)
-    began, deliver = calls.clock.now(), calls.deliver
-
-    def lower_it(failure, key):
-        calls.memory.configure(interfaces={"a": {**HTTP, "retry_queue": "a", "rate": 2}})
-        calls.deliver = deliver
-        return deliver(failure, key)
-
-    calls.deliver = lower_it
+    began = calls.clock.now()
+    calls.on_call = lambda: calls.memory.configure(interfaces={"a": {**HTTP, "retry_queue": "a", "rate": 2}})
     calls.memory.drain(tick_seconds=30)
     assert 15 <= sum(began + 20 <= at < began + 30 for at, _ in calls.seen) <= 21
 
@@ -175,6 +164,48 @@ def test_the_source_queue_is_filled_only_to_its_limit(world):
         seen.append(len(world.take()))
 
     assert seen == [12, 12, 6]
+
+
+def test_room_that_an_earlier_run_measured_is_not_used(world):
+    world.orders(max_source_depth=12)
+    world.fail("first")
+    world.drain()
+    world.fail_all((f"live {n}" for n in range(20)), queue=world.source)
+    world.fail("second")
+    world.clock.advance(60)
+
+    assert "redriven" not in figures(world.drain())
+
+
+def test_more_interfaces_than_one_renewal_carries_all_get_turns():
+    calls, names = Calls(), [f"i{n}" for n in range(60)]
+    calls.memory.configure(interfaces={name: {**HTTP, "retry_queue": name, "rate": 0.5} for name in names})
+    for name in names:
+        calls.fill(name, 20)
+    calls.memory.drain(tick_seconds=22)
+
+    assert set(calls.shares(0, None)) == set(names)
+
+
+def test_a_cap_above_one_workers_ceiling_adds_workers():
+    leases, enough = [], threading.Event()
+
+    def answer(_):
+        # The calls pile up until a worker is asked for.
+        enough.wait(20)
+        enough.set()
+        return "success"
+
+    memory = MemoryStack(ManualClock(), lambda _: Answering(answer))
+    settings = {**HTTP, "retry_queue": "a", "max_concurrency": 150, "backoff": "1h"}
+    memory.configure(pools={"http": 150}, interfaces={"a": settings})
+    memory.fail("a", (f"order {n}" for n in range(500)))
+    memory.drain()
+    memory.clock.advance(3600)
+    memory.stack = replace(memory.stack, start_worker=lambda lease: (leases.append(lease), enough.set()))
+    memory.drain()
+
+    assert (len(leases), memory.counts("a")["recovered"]) == (1, 500)
 
 
 def test_unconfirmed_redrives_wait_for_receipts(world):

@@ -300,3 +300,49 @@ def test_the_books_balance(world):
         }
         | dict.fromkeys(outcomes, 1)
     ]
+
+
+def test_equal_messages_with_ids_of_their_own_share_no_count(world):
+    world.orders(sla=SLA)
+    for name in "abcde":
+        world.fail("same", RedriverId=name)
+        world.drain()
+
+    assert [stamp_of(each).attempt for each in world.take()] == [1] * 5
+
+
+def test_a_message_that_goes_missing_after_its_replay_is_reported_again(world):
+    world.orders(sla={"processed": "5m"})
+    world.receipt("x", "failed", ago=400)
+    world.fail("order", RedriverId="x", ErrorType="MappingError")
+    world.drain()
+    states = [each.state for each in world.sweep().breaches]
+    world.replay_all()
+    for _ in range(3):
+        states += [each.state for each in world.sweep().breaches]
+        world.clock.advance(200)
+
+    assert states == ["parked", "not_seen_again"]
+
+
+def test_a_damaged_record_holds_up_no_other(world):
+    world.orders(sla=SLA)
+    world.receipt("damaged", "sent")
+    world.sweep()
+    world.aws.client("dynamodb").put_item(
+        TableName=world.table, Item=world.items("sla")[0] | {"data": {"S": "?"}}
+    )
+    world.receipt("damaged", "delivered")
+    world.receipt("lost", "sent", ago=100)
+
+    result, tally = world.application.sweep(60)
+    assert (missing(result), result.taken.malformed) == ({"lost": ["delivered"]}, 1)
+    assert "is damaged" in tally.problems[0]
+
+
+def test_the_link_to_a_request_outlasts_the_retention_of_finished_records(world):
+    world.orders(sla={"reply_received": "1m"})
+    world.receipt("request", "replied", reply_id="reply")
+    world.sweep()
+
+    assert track(world, "reply").expires_at >= world.clock.now() + 29 * 86400

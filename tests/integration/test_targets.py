@@ -1,8 +1,12 @@
 """Direct targets, against real HTTP servers."""
 
+import http.client
 import json
+import select
+import socketserver
 import ssl
 import threading
+from contextlib import contextmanager, suppress
 from email.utils import formatdate
 
 import pytest
@@ -12,7 +16,9 @@ from redriver.aws import Clients
 from redriver.core.failure import Failure
 from redriver.core.flow import DirectTarget
 from redriver.core.message import Arrival, Message
+from redriver.local.clock import ManualClock
 from redriver.targets.function import FunctionTarget
+from redriver.targets.http import HttpTarget
 from tests.support.receiver import receiving
 from tests.support.world import figures
 
@@ -249,3 +255,57 @@ def test_a_function_is_invoked_once_and_its_answer_read(
     assert [(each.path, each.body) for each in receiver.requests] == [
         ("/2015-03-31/functions/stock/invocations", '{"a": 1}')
     ]
+
+
+@contextmanager
+def raw_target(reply, **settings):
+    """`reply(body, connection)` writes the bytes of its answer itself."""
+
+    class Handler(socketserver.StreamRequestHandler):
+        def handle(self):
+            with suppress(OSError):
+                while self.rfile.readline():
+                    length = int(http.client.parse_headers(self.rfile)["content-length"])
+                    reply(self.rfile.read(length), self.connection)
+
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_address[1]}"
+        target = HttpTarget(DirectTarget("http", url, **settings), None, ManualClock())
+        target.prepare()
+        try:
+            yield lambda body: target.deliver(Failure(Arrival("sqs", "retry", "id", Message(body), 0)), "key")
+        finally:
+            target.close()
+            server.shutdown()
+
+
+def test_an_interim_reply_is_not_taken_for_the_answer():
+    def reply(body, connection):
+        connection.sendall(
+            b"HTTP/1.1 103 Early Hints\r\n\r\nHTTP/1.1 %s X\r\nContent-Length: 0\r\n\r\n" % body
+        )
+
+    with raw_target(reply) as deliver:
+        assert [deliver(status).error_type for status in (b"200", b"500", b"200")] == [
+            "Http200",
+            "Http500",
+            "Http200",
+        ]
+
+
+@pytest.mark.parametrize("mode", [b"close", b"keep-alive"])
+def test_a_reply_that_trickles_is_cut_off_at_the_timeout(mode):
+    finished = []
+
+    def reply(_, connection):
+        connection.sendall(b"HTTP/1.1 500 X\r\nConnection: %s\r\nContent-Length: 400\r\n\r\n" % mode)
+        for _ in range(400):
+            if select.select([connection], [], [], 0.05)[0]:
+                return
+            connection.sendall(b"x")
+        finished.append(True)
+
+    with raw_target(reply, timeout_seconds=0.5) as deliver:
+        assert deliver(b"order").kind == "retry"
+    assert not finished

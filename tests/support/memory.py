@@ -11,6 +11,7 @@ import yaml
 from redriver.aws import Clients
 from redriver.config.file import parse_config
 from redriver.core.errors import ConflictError, NotFoundError
+from redriver.core.flow import Verdict
 from redriver.core.keys import shard_of
 from redriver.core.message import STAMP, Arrival, Header, Message, Queue
 from redriver.core.records import Entry, Group, Lane
@@ -143,6 +144,22 @@ class MemoryBroker:
     def settle(self, done, given_back):
         for each in given_back:
             self.put(each.queue, each.message)
+
+    def close(self):
+        pass
+
+
+class Answering:
+    """A direct target whose verdict is `answer(body)`."""
+
+    def __init__(self, answer):
+        self._answer = answer
+
+    def prepare(self):
+        pass
+
+    def deliver(self, failure, idempotency_key):
+        return Verdict(self._answer(failure.arrival.message.body.decode()))
 
     def close(self):
         pass

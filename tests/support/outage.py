@@ -30,7 +30,7 @@ class _ConsumingClock(ManualClock):
             self.consume()
 
 
-def simulate(target, *, messages, minutes, breaker=True, at_once=False):
+def simulate(target, *, messages, minutes, breaker=True, at_once=False, failing_seconds=0):
     clock = _ConsumingClock()
     memory, began = MemoryStack(clock), clock.now()
     calls, delivered = [], set()
@@ -48,7 +48,9 @@ def simulate(target, *, messages, minutes, breaker=True, at_once=False):
                 headers = arrival.message.headers
                 failures = Header("Number", str(int(headers["RetryCount"].value) + 1))
                 memory.broker.put(
-                    "retry", replace(arrival.message, headers={**headers, "RetryCount": failures})
+                    "retry",
+                    replace(arrival.message, headers={**headers, "RetryCount": failures}),
+                    clock.now() + failing_seconds,
                 )
 
     with receiving(lambda request: 200 if is_up(request.body) else 503) as receiver:

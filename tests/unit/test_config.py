@@ -10,6 +10,7 @@ from redriver.config.file import load_config_file, parse_config
 from redriver.config.schema import json_schema
 from redriver.core.errors import ConfigError
 from redriver.core.policy import Backoff
+from redriver.core.selectors import Selector
 
 ROOT = Path(__file__).parents[2]
 SAMPLES = [ROOT / "redriver.yaml", *sorted(ROOT.glob("examples/*.yaml"))]
@@ -142,3 +143,35 @@ def test_the_published_schema_is_current_and_refuses_a_misspelt_key():
     assert published == json_schema(), "run `make schema`"
     with pytest.raises(jsonschema.ValidationError):
         jsonschema.validate(yaml.safe_load(HEAD + "    max_retrys: 3"), published)
+
+
+@pytest.mark.parametrize(
+    ("text", "order"), [("no", None), ("off", None), ("yes", "interface"), ("Key", Selector("Key"))]
+)
+def test_ordered_is_a_flag_or_a_key(text, order):
+    assert (
+        parse_config(f"{HEAD}    ordered: {text}".encode(), "f").configuration.interfaces["orders"].order_by
+        == order
+    )
+
+
+@pytest.mark.parametrize(
+    ("settings", "error"),
+    [
+        ("deliver_to: {http: 'ftp://erp'}", "deliver_to.http: expected an http:// or https:// URL"),
+        ("deliver_to: {http: 'http://erp', secret: s}", "would send the secret in the clear"),
+        ("deliver_to: {http: 'https://erp', lambda: f}", "expected either http or lambda"),
+        ("deliver_to: {lambda: f, method: PUT}", "deliver_to.method: applies only to http"),
+        ('deliver_to: {http: "https://erp", headers: {A: "b\\r\\nC: d"}}', "expected one line of ASCII text"),
+        ("deliver_to: {http: 'https://erp', timeout: 20m}", "deliver_to.timeout: expected more than 0s"),
+        ("deliver_to: {lambda: f}, source_queue: s", "takes the place of source_queue"),
+        ("source_queue: s, receiver: erp", "receiver: erp is not under `receivers`"),
+        ("source_queue: s, max_unconfirmed: 5", "max_unconfirmed: needs receipts"),
+        ("source_queue: s, max_concurrency: 0", "max_concurrency: expected greater than or equal to 1"),
+        ("source_queue: s, breaker: maybe", "breaker: expected a valid boolean"),
+    ],
+)
+def test_flow_settings_that_cannot_work_are_refused(settings, error):
+    with pytest.raises(ConfigError, match="line 3") as refused:
+        parse_config(f"version: 1\ninterfaces:\n  x: {{retry_queue: r, {settings}}}".encode(), "f")
+    assert error in str(refused.value)

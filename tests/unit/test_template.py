@@ -6,6 +6,7 @@ import pytest
 
 from redriver.config.environment import OUTPUT_VARIABLES
 from redriver.local.provision import TABLE_SHAPE, TTL_ATTRIBUTE
+from redriver.services.catch_up import IN_FLIGHT_SECONDS
 from scripts.toolchain import ROOT
 from tests.deploy.resolved import STACK_NAME, ResolvedStack, accepts
 
@@ -106,6 +107,7 @@ def test_a_receipt_that_was_not_recorded_stays_on_its_queue():
     assert "RedrivePolicy" not in queue
     assert queue["MessageRetentionPeriod"] == 14 * 86400
     assert queue["VisibilityTimeout"] >= 6 * stack["ReceiptsFunction"]["Timeout"]
+    assert 2 * queue["VisibilityTimeout"] < IN_FLIGHT_SECONDS
     assert queue["VisibilityTimeout"] > stack["SweepFunction"]["Timeout"]
 
 

@@ -1,5 +1,6 @@
 """AWS clients with Redriver's timeouts, and native errors turned into its own."""
 
+import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,7 +10,7 @@ import boto3
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
-from redriver.core.errors import RedriverError
+from redriver.core.errors import ConfigError, RedriverError
 from redriver.core.text import one_line
 
 # botocore's own defaults differ by release, and its 60 s timeout would outlast a lease.
@@ -36,7 +37,7 @@ class Clients:
         """`one_try_within` is the connect and the read timeout of a client that must not repeat a call."""
         with self._lock:
             self._session = self._session or boto3.Session()
-            region = region or self._session.region_name
+            region = region or self._session.region_name or os.environ.get("AWS_REGION")
             key, config = (service, region, one_try_within), _CONFIG
             if key not in self._clients:
                 if one_try_within:
@@ -45,7 +46,10 @@ class Clients:
                         connect_timeout=connect, read_timeout=read, retries={"total_max_attempts": 1}
                     )
                     config = config.merge(once)
-                self._clients[key] = self._session.client(service, region, config=config)  # type: ignore[call-overload]
+                try:
+                    self._clients[key] = self._session.client(service, region, config=config)  # type: ignore[call-overload]
+                except ValueError as error:
+                    raise ConfigError(f"the AWS settings cannot be used: {error}") from error
                 self._clients[key].meta.events.register("before-sign.sqs", _start_a_new_chain)
             return self._clients[key]
 

@@ -77,10 +77,17 @@ class Application:
 
     def configuration(self, on_damage: Callable[[FormatError], None]) -> Configuration:
         """Read for each run, so that a push needs no deploy."""
-        if self._config:
-            return self._config()
         revision = ConfigStore(self.bucket).current(on_damage)
-        return revision.configuration() if revision else self.environment.default_configuration()
+        pushed = revision.configuration() if revision else None
+        if self._config is None:
+            return pushed or self.environment.default_configuration()
+        local = self._config()
+        others = {
+            name: each
+            for name, each in (pushed.interfaces if pushed else {}).items()
+            if name not in local.interfaces
+        }
+        return replace(local, others=others)
 
     def drain(self, limits: Limits | None = None, *, deadline_seconds: float | None = None) -> Tally:
         limits = replace(limits or Limits(self.environment.tick_seconds), deadline_seconds=deadline_seconds)

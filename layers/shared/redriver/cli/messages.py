@@ -45,7 +45,14 @@ def drain(session: Session, seconds: float | None) -> None:
 @pass_session
 def list_messages(session: Session, state: str, interface: str | None, limit: int | None) -> None:
     """List parked, held or discarded messages, by interface and oldest first."""
-    found = list(islice(lookup.listed(session.application().stack, state, interface), limit))
+    application = session.application()
+    found = list(islice(lookup.listed(application.stack, state, interface), limit))
+    if (
+        interface
+        and not found
+        and interface not in lookup.known_interfaces(application.stack, configuration(application))
+    ):
+        output.warn(f"no interface is named {interface}")
     unreadable = [each for each in found if isinstance(each, FormatError)]
     rows = [documents.summary(each) for each in found if not isinstance(each, FormatError)]
     when = "due_at" if state == "held" else "at"

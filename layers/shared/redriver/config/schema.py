@@ -1,5 +1,6 @@
 """The configuration file. Descriptions end up in the published JSON Schema."""
 
+from contextlib import suppress
 from decimal import Decimal
 from typing import Annotated, Any, Literal, Self
 
@@ -8,6 +9,7 @@ from pydantic import (
     ConfigDict,
     Field,
     StrictBool,
+    TypeAdapter,
     ValidationError,
     field_validator,
     model_validator,
@@ -134,7 +136,10 @@ BusinessIds = Annotated[
 
 
 def _as_ordering(value: Any) -> Any:
-    return {"true": True, "false": False}.get(value.lower(), value) if isinstance(value, str) else value
+    """A word that YAML would read as a flag is one here too, and not the name of an attribute."""
+    with suppress(ValidationError):
+        return TypeAdapter(bool).validate_python(value)
+    return value
 
 
 Ordering = Annotated[StrictBool | SelectorText, BeforeValidator(_as_ordering)]

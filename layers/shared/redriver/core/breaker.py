@@ -9,6 +9,7 @@ from redriver.core.flow_records import Breaker, Probe
 
 SLICE_SECONDS = 15
 FIRST_PROBE_SECONDS = 5
+UNWATCHED_SECONDS = 600
 RAMP = (8, 64, 512)
 ProbeResult = Literal["succeeded", "failed", "pending"]
 
@@ -20,12 +21,13 @@ class Evidence:
     sent: Counter[int] = field(default_factory=Counter)
     failed: Counter[int] = field(default_factory=Counter)
     successes: int = 0
+    failed_probes: int = 0
+    return_seconds: float = 0
 
-    def add(self, sent_at: float, *, sent: int = 0, failed: int = 0, successes: int = 0) -> None:
+    def add(self, sent_at: float, *, sent: int = 0, failed: int = 0) -> None:
         start = int(sent_at // SLICE_SECONDS * SLICE_SECONDS)
         self.sent[start] += sent
         self.failed[start] += failed
-        self.successes += successes
 
 
 def advanced(
@@ -37,23 +39,61 @@ def advanced(
     now: float,
 ) -> Breaker:
     """`watched_until` is the time up to which every failure that has come back has been taken in."""
+    if breaker.state != "closed" or seen.failed.total():
+        longest = max(breaker.return_seconds, min(seen.return_seconds, policy.window_seconds))
+        breaker = replace(breaker, return_seconds=longest)
     if breaker.state == "open":
         if probe == "succeeded" or now - breaker.since >= policy.max_open_seconds:
-            return Breaker(breaker.name, "ramping", now, counted_from=now, round_size=RAMP[0], budget=RAMP[0])
+            return _round(
+                replace(breaker, window=(), counted_from=now), RAMP[0], now, on_trial=probe == "succeeded"
+            )
         return replace(breaker, probe=None) if probe == "failed" else breaker
     breaker = _with_evidence(breaker, policy, seen, now)
     if _is_outage(breaker, policy):
-        return Breaker(
-            breaker.name, "open", now, next_probe_at=now + min(FIRST_PROBE_SECONDS, policy.probe_seconds)
-        )
+        return _opened(breaker, policy, now)
     if breaker.state == "closed":
         return breaker
-    breaker = replace(breaker, successes=breaker.successes + seen.successes)
-    if breaker.successes * 2 < breaker.round_size and watched_until < breaker.since + policy.quiet_seconds:
-        return breaker
-    size = next((size for size in RAMP if size > breaker.round_size), 0)
-    state: Literal["ramping", "closed"] = "ramping" if size else "closed"
-    return replace(breaker, state=state, since=now, round_size=size, budget=size, successes=0)
+    breaker = replace(
+        breaker,
+        successes=breaker.successes + seen.successes,
+        trial_failures=breaker.trial_failures + seen.failed_probes,
+    )
+    # A retry queue that cannot be read must not keep a shared breaker ramping for ever.
+    is_over = max(watched_until, now - UNWATCHED_SECONDS) >= breaker.since + quiet_seconds(breaker, policy)
+    all_failed = not breaker.successes and breaker.trial_failures >= breaker.round_size - breaker.budget > 0
+    if breaker.on_trial and all_failed and (is_over or not breaker.budget):
+        return _opened(breaker, policy, now)
+    if is_over or breaker.successes * 2 >= breaker.round_size:
+        size = next((size for size in RAMP if size > breaker.round_size), 0)
+        return _round(breaker, size, now, on_trial=False)
+    return breaker
+
+
+def quiet_seconds(breaker: Breaker, policy: BreakerPolicy) -> float:
+    """Silence means success only after longer than a failure takes to come back."""
+    return max(policy.quiet_seconds, 2 * breaker.return_seconds)
+
+
+def _opened(breaker: Breaker, policy: BreakerPolicy, now: float) -> Breaker:
+    first_probe_at = now + min(FIRST_PROBE_SECONDS, policy.probe_seconds)
+    return Breaker(
+        breaker.name, "open", now, next_probe_at=first_probe_at, return_seconds=breaker.return_seconds
+    )
+
+
+def _round(breaker: Breaker, size: int, now: float, *, on_trial: bool) -> Breaker:
+    """A round of no size is the end of the ramp."""
+    return Breaker(
+        breaker.name,
+        "ramping" if size else "closed",
+        now,
+        breaker.window,
+        breaker.counted_from,
+        round_size=size,
+        budget=size,
+        on_trial=on_trial,
+        return_seconds=breaker.return_seconds if size else 0,
+    )
 
 
 def lets_through(breaker: Breaker, now: float) -> bool:
@@ -80,7 +120,9 @@ def _with_evidence(breaker: Breaker, policy: BreakerPolicy, seen: Evidence, now:
     failed = seen.failed + Counter({start: count for start, _, count in breaker.window})
     oldest = max(now - policy.window_seconds, breaker.counted_from) - SLICE_SECONDS
     starts = sorted(start for start in sent.keys() | failed.keys() if start > oldest)
-    return replace(breaker, window=tuple((start, sent[start], failed[start]) for start in starts))
+    window = tuple((start, sent[start], failed[start]) for start in starts)
+    is_calm = breaker.state == "closed" and not any(count for _, _, count in window)
+    return replace(breaker, window=window, return_seconds=0 if is_calm else breaker.return_seconds)
 
 
 def _is_outage(breaker: Breaker, policy: BreakerPolicy) -> bool:

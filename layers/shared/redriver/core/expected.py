@@ -6,8 +6,10 @@ from itertools import pairwise
 from redriver.core.failure import Failure
 from redriver.core.message import Arrival
 from redriver.core.policy import Policy
+from redriver.core.receipts import MAX_ID_LENGTH, TRACKING_ID
 from redriver.core.records import Expected, OpenRedrive
-from redriver.core.text import digest
+from redriver.core.selectors import Selector
+from redriver.core.text import digest, one_line
 
 CLOCK_SKEW_SECONDS = 3
 MAX_OPEN_REDRIVES = 24
@@ -28,8 +30,19 @@ def could_be_return(redrive: OpenRedrive, arrival: Arrival, run: str) -> bool:
     return earliest <= arrival.enqueued_at + CLOCK_SKEW_SECONDS
 
 
-def best_match(expected: Expected, arrival: Arrival, run: str) -> OpenRedrive | None:
-    possible = [each for each in expected.redrives if could_be_return(each, arrival, run)]
+def best_match(expected: Expected, failure: Failure, run: str) -> OpenRedrive | None:
+    tracking_id = failure.value(Selector(TRACKING_ID))
+    possible = [
+        each
+        for each in expected.redrives
+        if could_be_return(each, failure.arrival, run)
+        # Two ids prove two messages, however alike they are.
+        and (
+            each.tracking_id is None
+            or tracking_id is None
+            or each.tracking_id == one_line(tracking_id, MAX_ID_LENGTH)
+        )
+    ]
     return min(possible, key=lambda each: (each.attempt, each.sent_at), default=None)
 
 

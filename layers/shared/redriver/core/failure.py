@@ -25,11 +25,15 @@ class Failure:
         self.arrival = arrival
         self.notes: list[str] = []
         self.body_hash = digest(arrival.message.body)
-        self.error_type = self._attribute(ERROR_TYPE)
-        self.error_text = self._attribute(ERROR_MESSAGE)
+        self._stale: tuple[str, ...] = ()
         self.retry_count = self._read_count()
         self.newer_format: NewerFormatError | None = None
         self.stamp = self._read_stamp()
+        if arrival.origin and self.stamp and self.stamp.generation:
+            # The broker moved a replay as we had sent it, so these tell of the failure that was mended.
+            self._stale = (ERROR_TYPE, ERROR_MESSAGE)
+        self.error_type = self._attribute(ERROR_TYPE)
+        self.error_text = self._attribute(ERROR_MESSAGE)
 
     @property
     def failed_at(self) -> float:
@@ -71,7 +75,7 @@ class Failure:
         if name in self.arrival.transport:
             return self.arrival.transport[name]
         header = self.arrival.message.headers.get(name)
-        return None if header is None else header.text()
+        return None if header is None or name in self._stale else header.text()
 
     def _read_count(self) -> int:
         text = self._attribute(RETRY_COUNT)

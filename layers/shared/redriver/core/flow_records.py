@@ -5,6 +5,8 @@ from typing import ClassVar, Literal
 
 from redriver.core.keys import Key
 
+ALLOWANCE_SECONDS = 6
+
 
 @dataclass(frozen=True, slots=True)
 class Holder:
@@ -43,6 +45,10 @@ class Valve:
     measured_at: float = 0
     used_at: float = 0
 
+    def allowance_at(self, now: float) -> int:
+        """An old count says nothing of the queue as it is now."""
+        return self.allowance if now < self.measured_at + ALLOWANCE_SECONDS else 0
+
     @property
     def key(self) -> Key:
         return Key(f"valve#{self.interface}", "valve")
@@ -73,6 +79,15 @@ class Breaker:
     round_size: int = 0
     budget: int = 0
     successes: int = 0
+    on_trial: bool = False
+    """In the first round after a probe, which may have been lucky. Its sends are probes too."""
+    trial_failures: int = 0
+    return_seconds: float = 0
+    """The longest that a failed redrive has been seen to take to come back."""
+
+    @property
+    def is_probing(self) -> bool:
+        return self.state == "open" or self.on_trial
 
     @property
     def key(self) -> Key:

@@ -114,6 +114,8 @@ class Configuration:
     brokers: Mapping[str, MqBroker] = field(default_factory=dict)
     shares: Mapping[str, float] = field(default_factory=lambda: DEFAULT_SHARES)
     max_workers: int = 4
+    others: Mapping[str, Interface] = field(default_factory=dict)
+    """The stack's interfaces that a local file leaves out. They are not drained, and not removed."""
 
     def with_flow_of(self, newer: "Configuration") -> "Configuration":
         """Takes over what may change in mid-run. Queues, targets and rules wait for the next run."""
@@ -125,7 +127,7 @@ class Configuration:
 
     def policy(self, interface: str) -> Policy:
         """Unmatched messages and removed interfaces fall under the defaults."""
-        found = self.interfaces.get(interface)
+        found = self.interfaces.get(interface) or self.others.get(interface)
         return found.policy if found else self.defaults
 
 

@@ -159,6 +159,7 @@ class OpenRedrive:
     sent_at: float
     visible_at: float
     run: str | None = None
+    tracking_id: str | None = None
     copies: int = 1
 
 
@@ -299,6 +300,8 @@ class Track:
     request_id: str | None = None
     """Set once this is known to be a reply. Its stages then count for that request."""
     reported: dict[str, float] = field(default_factory=dict)
+    restarted_at: float | None = None
+    """When an operator sent it again. The sweep counts its deadlines from then."""
     abandoned_at: float | None = None
     due_at: float | None = None
     expires_at: float | None = None

@@ -81,7 +81,7 @@ def is_reached(stages: Mapping[str, float], stage: str) -> bool:
 def is_late(track: Track, stage: str) -> bool:
     if stage in track.stages:
         return track.stages[stage] > track.at + track.limits[stage]
-    return stage in track.reported
+    return stage in track.reported or track.restarted_at is not None
 
 
 def unreached(track: Track) -> list[str]:
@@ -89,7 +89,11 @@ def unreached(track: Track) -> list[str]:
 
 
 def overdue(track: Track, now: float) -> list[str]:
-    return [stage for stage in unreached(track) if track.at + track.limits[stage] <= now]
+    return [stage for stage in unreached(track) if _deadline(track, stage) <= now]
+
+
+def _deadline(track: Track, stage: str) -> float:
+    return (track.restarted_at or track.at) + track.limits[stage]
 
 
 def settled(track: Track, sla: Sla, retention_seconds: float) -> Track:
@@ -99,7 +103,7 @@ def settled(track: Track, sla: Sla, retention_seconds: float) -> Track:
     outcome = _outcome(track)
     due_at = expires_at = None
     if outcome == "open":
-        due_at = track.at + min(track.limits[stage] for stage in unreached(track))
+        due_at = min(_deadline(track, stage) for stage in unreached(track))
     elif outcome != "breached":
         expires_at = max(track.abandoned_at or track.at, *track.stages.values(), 0) + retention_seconds
     elif sla.give_up_seconds != UNLIMITED:

@@ -216,6 +216,7 @@ class Books:
                 sent_at=self.now,
                 visible_at=max(self.now, step.due_at or 0),
                 run=self._run.id,
+                tracking_id=entry.tracking_id,
             )
             self._put_expected(expected.opened(self.expected(entry.match_key), redrive))
         elif was == "not_seen_again":

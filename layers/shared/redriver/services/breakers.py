@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import replace
 
-from redriver.core.breaker import Evidence, ProbeResult, advanced
+from redriver.core.breaker import Evidence, ProbeResult, advanced, quiet_seconds
 from redriver.core.errors import BrokerError, ConfigError, FormatError
 from redriver.core.flow import BreakerPolicy
 from redriver.core.flow_records import Breaker, Valve
@@ -12,8 +12,10 @@ from redriver.core.policy import Interface
 from redriver.core.records import NoticeLine, Story
 from redriver.core.text import duration_text
 from redriver.services import lookup
+from redriver.services.alerts import send_digests
 from redriver.services.books import Books
 from redriver.services.changes import Changes
+from redriver.services.claims import REJECTED
 from redriver.services.run import Run
 
 MEASURE_SECONDS = 2
@@ -62,7 +64,7 @@ def measure_allowance(run: Run, interface: Interface) -> None:
             return valve
         room = _room(run, interface)
         if interface.flow.max_source_depth is not None and now - valve.used_at < SETTLE_SECONDS:
-            room = min(room, valve.allowance)
+            room = min(room, valve.allowance_at(now))
         valve = replace(valve, allowance=room, measured_at=now)
         changes.put(valve)
         return valve
@@ -79,6 +81,7 @@ def set_paused(run: Run, names: Collection[str], *, paused: bool) -> list[str]:
     chosen = [each for each in interfaces if each.name in names or each.flow.receiver in names]
     for interface in chosen:
         run.transact(lambda changes: _set_paused(Books(run, changes), interface, paused))  # noqa: B023
+    send_digests(run, "breaker")
     return [each.name for each in chosen]
 
 
@@ -87,9 +90,13 @@ def _set_paused(books: Books, interface: Interface, paused: bool) -> None:
     valve = changes.get(Valve, Valve(interface.name).key) or Valve(interface.name)
     changes.put(replace(valve, paused=paused))
     breaker = changes.get(Breaker, Breaker(interface.breaker_name).key)
-    if breaker and breaker.state != "closed" and not paused:
-        changes.put(Breaker(breaker.name, since=books.now, counted_from=books.now))
-        _tell(books, interface, "closed", "An operator resumed it. Held messages go out again.")
+    if paused and not valve.paused:
+        _tell(books, interface, "opened", f"An operator paused {interface.name}. Its messages are held.")
+    if not paused and (valve.paused or (breaker and breaker.state != "closed")):
+        changes.put(Breaker(interface.breaker_name, since=books.now, counted_from=books.now))
+        _tell(
+            books, interface, "closed", f"An operator resumed {interface.name}. Held messages go out again."
+        )
 
 
 def _room(run: Run, interface: Interface) -> int:
@@ -124,7 +131,7 @@ def _advance(run: Run, interfaces: list[Interface], seen: Evidence) -> tuple[Bre
         if (old.state == "closed") == (new.state == "closed"):
             return new, False
         if new.state == "closed":
-            _tell(books, first, "closed", "Deliveries succeed again, and held messages go out at full speed.")
+            _tell(books, first, "closed", "Held messages go out at full speed again.")
         else:
             probing = f"one goes out as a probe at least every {duration_text(policy.probe_seconds)}"
             _tell(
@@ -145,7 +152,7 @@ def _probe_result(run: Run, books: Books, breaker: Breaker, policy: BreakerPolic
     interface = run.config.interfaces.get(probe.interface)
     story = books.changes.get(Story, Story.key_for(probe.message_id))
     step = story.step(probe.entry) if story else None
-    if step and step.outcome == "recovered":
+    if step and (step.outcome == "recovered" or step.rule == REJECTED):
         return "succeeded"
     if interface is None or step is None or step.outcome != "not_seen_again":
         return "failed"
@@ -157,7 +164,7 @@ def _probe_result(run: Run, books: Books, breaker: Breaker, policy: BreakerPolic
             else interface.policy.sla.in_flight_seconds
         )
         return "failed" if books.now > probe.at + min(patience, LOST_PROBE_SECONDS) else "pending"
-    is_quiet = run.signals.watched_until.get(interface.name, 0) >= probe.at + policy.quiet_seconds
+    is_quiet = run.signals.watched_until.get(interface.name, 0) >= probe.at + quiet_seconds(breaker, policy)
     return "succeeded" if is_quiet else "pending"
 
 

@@ -15,7 +15,7 @@ from redriver.services.run import Run
 
 POLLERS = 8
 # A receipt in another reader's hands is at most this much older than what that reader has finished:
-# the receipts queue's visibility timeout, and a little more.
+# twice the receipts queue's visibility timeout, for one invocation that fails, and a little more.
 IN_FLIGHT_SECONDS = 210
 PROGRESS_FRESH_SECONDS = 90
 

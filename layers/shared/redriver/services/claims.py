@@ -19,6 +19,7 @@ from redriver.services.changes import Changes
 from redriver.services.run import Run
 
 LEASE_SECONDS = 30
+REJECTED = "(rejected)"
 REMOVED = Decision("park", "(removed)", "its interface was removed from the configuration")
 
 
@@ -134,7 +135,7 @@ def _lease(leasing: _Leasing, entry: Entry) -> Claim | None:
         passage = _pass(books, interface, entry) if interface.name in leasing.usable else None
         if passage is None:
             return None
-        step = replace(step, outcome="not_seen_again", probe=passage.state == "open" or None)
+        step = replace(step, outcome="not_seen_again", probe=passage.is_probing or None)
     leased = replace(entry, step=step, lease_until=books.now + leasing.seconds, lease_owner=leasing.owner)
     books.write(leased, was=entry.step.outcome)
     return Claim(leased, books.story(leased).history, park)
@@ -146,7 +147,11 @@ def _pass(books: Books, interface: Interface, entry: Entry) -> Breaker | None:
     valve = changes.get(Valve, Valve(interface.name).key) or Valve(interface.name)
     closed = Breaker(interface.breaker_name)
     breaker = (changes.get(Breaker, closed.key) if flow.breaker else None) or closed
-    if valve.paused or (flow.has_allowance and valve.allowance <= 0) or not lets_through(breaker, books.now):
+    if (
+        valve.paused
+        or (flow.has_allowance and valve.allowance_at(books.now) <= 0)
+        or not lets_through(breaker, books.now)
+    ):
         return None
     if flow.has_allowance:
         changes.put(replace(valve, allowance=valve.allowance - 1, used_at=books.now))

@@ -20,8 +20,23 @@ REFRESH_SECONDS = 2
 RELOAD_SECONDS = 5
 SOONEST_SECONDS = 0.2
 URGENT_FAILURES = 5
-# With what they share and what is given back, their limits fit one transaction.
-MAX_DEMANDS = 24
+# With as many again that are being given back, these fit one transaction.
+MAX_LIMITS = 48
+TURN_SECONDS = 10
+
+
+def _that_fit(demands: Sequence[Demand], now: float) -> list[Demand]:
+    """Where more interfaces have work than one renewal can carry, they take turns."""
+    ordered = sorted(demands, key=lambda demand: demand.limits[0].name)
+    first = int(now // TURN_SECONDS) * (MAX_LIMITS // 3) % len(ordered) if ordered else 0
+    chosen: list[Demand] = []
+    names: set[str] = set()
+    for demand in ordered[first:] + ordered[:first]:
+        names |= {limit.name for limit in demand.limits}
+        if len(names) > MAX_LIMITS:
+            break
+        chosen.append(demand)
+    return chosen
 
 
 class LeaseJob(Job):
@@ -39,7 +54,7 @@ class LeaseJob(Job):
         return False
 
     def next_task(self, now: float) -> Task | None:
-        demands = self._metered.demands(now)[:MAX_DEMANDS]
+        demands = _that_fit(self._metered.demands(now), now)
         is_new = any(limit.name not in self._listed for demand in demands for limit in demand.limits)
         if not (demands or self._listed) or now - self._renewed_at < (
             SOONEST_SECONDS if is_new else RENEW_SECONDS
@@ -61,10 +76,9 @@ class LeaseJob(Job):
     def _task(self, demands: Sequence[Demand], now: float) -> Task:
         self._renewed_at, held = now, self._metered.meter.holdings()
         wanted = {limit.name for demand in demands for limit in demand.limits}
-        names, listed = (
-            self._listed | wanted | set(held),
-            wanted | {name for name in held if held[name].slots},
-        )
+        in_use = {name for name, holding in held.items() if holding.slots}
+        returned = sorted((self._listed | in_use) - wanted)
+        names, listed = wanted | set(returned[:MAX_LIMITS]), wanted | in_use | set(returned[MAX_LIMITS:])
         return lambda: partial(self._renewed, listed, self._renew(names, demands, held))
 
     def _renew(

@@ -6,7 +6,7 @@ from redriver.core.decide import Decision
 from redriver.core.failure import Failure
 from redriver.core.keys import Key
 from redriver.core.policy import Interface
-from redriver.services.claims import Claim, claim
+from redriver.services.claims import REJECTED, Claim, claim
 from redriver.services.finishing import Release, finish
 from redriver.services.intake import outgoing, unsendable
 from redriver.services.run import Run
@@ -52,10 +52,7 @@ def _note_verdict(run: Run, interface: Interface, claim: Claim) -> None:
     run.tally.add(interface.name, "redriven")
     claim.sent = verdict.kind == "success"
     if verdict.kind == "park":
-        claim.park = Decision("park", "(rejected)", f"the target rejected it: {verdict.error_type}")
-    if verdict.kind != "retry":
-        # A rejection, too, shows that the receiver is up.
-        run.tally.add(interface.name, "recovered", claim.sent)
-        run.signals.observe(interface, run.clock.now(), sent=1, successes=1)
-    elif not claim.entry.counted or claim.entry.step.probe:
-        run.signals.observe(interface, run.clock.now(), sent=1, failed=1)
+        claim.park = Decision("park", REJECTED, f"the target rejected it: {verdict.error_type}")
+    run.tally.add(interface.name, "recovered", claim.sent)
+    # A rejection, too, shows that the receiver is up.
+    run.signals.called(interface, claim.entry, run.clock.now(), answered=verdict.kind != "retry")

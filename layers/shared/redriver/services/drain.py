@@ -87,7 +87,7 @@ class Drain:
         refresh_signals(run)
         for key, (record, _) in run.stack.ledger.partition(REGISTRY):
             run.registered.add(key)
-            if isinstance(record, Lane):
+            if isinstance(record, Lane) and record.interface not in run.config.others:
                 self._lane(record)
             elif isinstance(record, FormatError):
                 run.tally.error(None, record)

@@ -106,21 +106,21 @@ def _finish_one(run: Run, books: Books, claim: Claim, result: Release) -> None:
         result.stored.append(_parked(claim, entry, books.now))
         books.write(result.stored[-1], was=entry.step.outcome)
         result.left.append(claim)
-    elif verdict and verdict.kind == "retry" and claim.arrival and not _is_excused(run, entry):
+    elif (
+        verdict
+        and verdict.kind == "retry"
+        and claim.arrival
+        and not run.signals.excuses(run.config.interfaces[entry.interface], entry.step)
+    ):
         result.stored.append(_failed_again(run, books, entry, claim.arrival, verdict))
         result.left.append(claim)
     else:
         # Due now puts it behind the others that are overdue, so it cannot keep them waiting.
         unsent = moved(entry, "held", "held", entry.at)
         wait = verdict.retry_after_seconds if verdict else 0
-        books.write(replace(unsent, lease_until=books.now + wait), was=entry.step.outcome)
-
-
-def _is_excused(run: Run, entry: Entry) -> bool:
-    """A failure during an outage spends no attempt."""
-    return (
-        bool(entry.step.probe) or run.signals.breaker(run.config.interfaces[entry.interface]).state == "open"
-    )
+        # But a failed probe keeps its place, so that it is not taken for a new message.
+        due_at = None if entry.step.probe and not wait else books.now + wait
+        books.write(replace(unsent, lease_until=due_at), was=entry.step.outcome)
 
 
 def _failed_again(run: Run, books: Books, old: Entry, arrival: Arrival, verdict: Verdict) -> Entry:

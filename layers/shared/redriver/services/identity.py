@@ -82,7 +82,7 @@ def identify(books: Books, incoming: Incoming, run: str) -> Identity:
     if stamp and stamped and stamp.body_hash == failure.body_hash:
         return _by_stamp(books, incoming, stamp, stamped, run)
 
-    match = expected.best_match(books.expected(incoming.match_key), failure.arrival, run)
+    match = expected.best_match(books.expected(incoming.match_key), failure, run)
     if match and (stamp is None or match.attempt > stamp.attempt):
         return _by_fingerprint(books, incoming, match, run)
     if stamp:

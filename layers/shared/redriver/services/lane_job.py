@@ -1,5 +1,6 @@
 """When a run looks at one lane of the due index, and what it does with what it finds."""
 
+import heapq
 import math
 import random
 from collections.abc import Iterable
@@ -17,6 +18,7 @@ from redriver.services.run import Run
 from redriver.services.scheduler import Job, Pool, Task
 
 PAGE_SIZE = 100
+NEWEST = 3
 MAX_STUCK = 900
 REFRESH_SECONDS = 3
 STALE_SECONDS = 10
@@ -77,15 +79,11 @@ class LaneJob(Job):
             return False
         signals = self._run.signals
         is_probing = self._in_hand and signals.breaker(self.interface).state == "open"
-        is_full = signals.has_no_allowance(self.interface) and now - self._progress_at > PATIENCE_SECONDS
+        is_full = signals.has_no_allowance(self.interface, now) and now - self._progress_at > PATIENCE_SECONDS
         return not (is_probing or is_full or signals.is_stopped(self.interface, now))
 
     def take(self, now: float) -> Key:
-        # A probe is drawn by lot, so that poison at the front cannot keep the breaker open.
-        by_lot = self._contended or (
-            not self._removed and self._run.signals.breaker(self.interface).state != "closed"
-        )
-        key = random.choice(list(self._due)) if by_lot else next(iter(self._due))
+        key = self._choose()
         del self._due[key]
         self._in_hand.add(key)
         began_at, tried = self._last_try
@@ -165,6 +163,15 @@ class LaneJob(Job):
         )
         return int(len(self._due) * (now - self._run.started_at)) if is_behind else 0
 
+    def _choose(self) -> Key:
+        breaker = None if self._removed else self._run.signals.breaker(self.interface)
+        # Poison gathers at the front, so most probes are among the newest, and the rest are drawn by lot.
+        if breaker and breaker.is_probing and (breaker.on_trial or breaker.probes % 3 < 2):
+            return random.choice(heapq.nlargest(NEWEST, self._due, key=self._due.__getitem__))
+        if self._contended or (breaker and breaker.state != "closed"):
+            return random.choice(list(self._due))
+        return next(iter(self._due))
+
     def _has_enough(self, now: float) -> bool:
         """While intake keeps the lane supplied, the index need only be read for what is older."""
         return len(self._due) >= PAGE_SIZE * 0.9 and now < self._scanned_at + REFRESH_SECONDS
@@ -190,7 +197,7 @@ class LaneJob(Job):
 
     def _scan(self, limit: int, now: float) -> list[tuple[float, Key]]:
         ledger = self._run.stack.ledger
-        is_probing = not self._removed and self._run.signals.breaker(self.interface).state == "open"
+        is_probing = not self._removed and self._run.signals.breaker(self.interface).is_probing
 
         def scan(shard: int) -> set[tuple[float, Key]]:
             found = set(islice(ledger.due(self.name, shard, page=limit), limit))

@@ -20,6 +20,7 @@ from redriver.services.finishing import Release, finish
 from redriver.services.lane_job import LaneJob
 from redriver.services.meter import LEASE_MARGIN_SECONDS, Mean, Meter
 from redriver.services.run import Run
+from redriver.services.scale_job import MESSAGES_FOR_A_WORKER
 from redriver.services.scheduler import Job, Pool, Task
 
 MAX_CALLS = 96
@@ -89,6 +90,17 @@ class MeteredJob(Job):
             if each.flow.limits
         ]
 
+    def shareable_backlog(self) -> int:
+        """Another worker helps only where this one's own ceiling is what holds the calls back."""
+        if self.calls < MAX_CALLS * 0.9:
+            return 0
+        slots = sum(
+            min((each.slots or 0 for each in demand.limits if each.slots), default=0)
+            for demand in self.demands(self._run.clock.now())
+            if demand.messages > MAX_CALLS
+        )
+        return max(0, math.ceil(slots / MAX_CALLS) - 1) * MESSAGES_FOR_A_WORKER
+
     def next_look_at(self, now: float) -> float:
         start_at = self.meter.next_start_at(now) if self._ready else None
         return min(start_at or math.inf, self._done_since + GATHER_SECONDS if self._done else math.inf)
@@ -120,7 +132,9 @@ class MeteredJob(Job):
             or size >= MAX_BYTES_IN_HAND
         ):
             return None
-        lanes = [lane for lane in self.wanting(now) if not self._run.signals.has_no_allowance(lane.interface)]
+        lanes = [
+            lane for lane in self.wanting(now) if not self._run.signals.has_no_allowance(lane.interface, now)
+        ]
         lanes = [lane for lane in lanes if self.meter.has_room(lane.interface.flow.limits, for_a_batch=True)]
         items: list[_Item] = []
         while lanes and len(items) < BATCH_SIZE:

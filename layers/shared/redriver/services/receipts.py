@@ -5,7 +5,13 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from redriver.core import documents, sla
-from redriver.core.errors import EnvironmentFaultError, NewerFormatError, StoreError
+from redriver.core.errors import (
+    EnvironmentFaultError,
+    FormatError,
+    NewerFormatError,
+    RedriverError,
+    StoreError,
+)
 from redriver.core.expected import CLOCK_SKEW_SECONDS
 from redriver.core.keys import Key, shard_of
 from redriver.core.message import Arrival
@@ -27,6 +33,8 @@ class Taken:
     malformed: int = 0
     failed: set[str] = field(default_factory=set)
     """The broker ids of messages that must stay on their queue."""
+    unusable: dict[str, FormatError] = field(default_factory=dict)
+    """Receipts for a record that cannot be read. Left on the queue, they would hold up every sweep."""
     lag_seconds: float = 0
     latencies: list[tuple[str, str, float]] = field(default_factory=list)
     """Interface, stage and seconds, for each stage that is new."""
@@ -54,6 +62,10 @@ def take_receipts(run: Run, arrivals: Sequence[Arrival]) -> Taken:
     batches = [dict(readable[start : start + BATCH_SIZE]) for start in range(0, len(readable), BATCH_SIZE)]
     for result in run.each(lambda batch: _record(run, batch), batches):
         taken.add(result)
+        for arrival in arrivals:
+            if damage := result.unusable.get(arrival.broker_id):
+                run.tally.error(None, damage)
+                taken.add(_keep_malformed(run, arrival, damage))
     if not taken.failed:
         # Without it a sweep only waits longer.
         with suppress(StoreError):
@@ -64,7 +76,10 @@ def take_receipts(run: Run, arrivals: Sequence[Arrival]) -> Taken:
 def put_track(run: Run, changes: Changes, track: Track) -> Track:
     """The one way to write an SLA record: its deadline, expiry, totals and references follow."""
     before = changes.get(Track, track.key)
-    track = sla.settled(track, run.config.policy(track.interface).sla, run.stack.retention.sla_seconds)
+    retention = run.stack.retention
+    # A reply may be read days later, and its link to the request must still be there.
+    kept_seconds = max(retention.sla_seconds, retention.counter_seconds if track.request_id else 0)
+    track = sla.settled(track, run.config.policy(track.interface).sla, kept_seconds)
     for version, amount in ((before, -1), (track, 1)):
         if version and version.outcome in _GAUGES:
             changes.count(Total(track.interface, _GAUGES[version.outcome]), amount)
@@ -77,12 +92,12 @@ def put_track(run: Run, changes: Changes, track: Track) -> Track:
 
 def _read(run: Run, arrival: Arrival) -> Receipt:
     receipt = parse_receipt(arrival.message.body)
-    if receipt.interface not in run.config.interfaces:
+    if receipt.interface not in run.config.interfaces and receipt.interface not in run.config.others:
         raise MalformedReceiptError(f"no interface is named '{one_line(receipt.interface, 64)}'")
     return receipt
 
 
-def _keep_malformed(run: Run, arrival: Arrival, error: MalformedReceiptError) -> Taken:
+def _keep_malformed(run: Run, arrival: Arrival, error: RedriverError) -> Taken:
     day = iso_time(arrival.enqueued_at or arrival.received_at)[:10]
     document = documents.dump({"reason": str(error), **documents.arrival_document(arrival)})
     try:
@@ -104,9 +119,8 @@ def _record(run: Run, batch: Mapping[str, Receipt]) -> Taken:
                 with changes.all_or_nothing():
                     touched |= {track.key: track for track in _apply(run, books, receipt)}
                 taken.receipts += 1
-            except NewerFormatError as error:
-                run.tally.error(receipt.interface, error)
-                taken.failed.add(broker_id)
+            except FormatError as error:
+                taken.unusable[broker_id] = error
         for key, track in touched.items():
             new = track.stages.keys() - (before[key].stages if key in before else {})
             timed = (stage for stage in new if track.limits and track.stages[stage] > track.at)
@@ -157,8 +171,8 @@ def _apply(run: Run, books: Books, receipt: Receipt) -> list[Track]:
         )
         put_track(run, changes, reply)
     changed = [put_track(run, changes, track)]
-    if track.request_id:
-        changed.append(put_track(run, changes, sla.with_reply(get(track.request_id), track)))
+    if track.request_id and (request := sla.with_reply(get(track.request_id), track)).stages:
+        changed.append(put_track(run, changes, request))
     if receipt.stage == "processed":
         _recover(books, receipt)
     return changed

@@ -37,8 +37,9 @@ class Recorded:
     history: tuple[Step, ...]
     earliest_send_at: float | None = None
     """Set for a message that has just started to wait."""
-    failed_send_at: float | None = None
-    """Set where a breaker should count this as a failed redrive: when that was sent."""
+    returned: Step | None = None
+    """The redrive that it comes back from."""
+    counts_for_breaker: bool = False
 
 
 def group_of(interface: Interface | None, failure: Failure) -> str | None:
@@ -100,11 +101,12 @@ def record_batch(run: Run, batch: list[Incoming]) -> list[Recorded]:
         return recorded, errors
 
     recorded, errors = run.transact(plan)
-    for interface, error in errors:
-        run.tally.error(interface, error)
+    for name, error in errors:
+        run.tally.error(name, error)
     for each in recorded:
-        if each.failed_send_at is not None:
-            run.signals.observe(run.config.interfaces[each.entry.interface], each.failed_send_at, failed=1)
+        if each.returned and (interface := run.config.interfaces.get(each.entry.interface)):
+            failed_at = each.arrival.failed_at or each.arrival.received_at
+            run.signals.came_back(interface, each.returned, failed_at, counts=each.counts_for_breaker)
     return recorded
 
 
@@ -124,17 +126,15 @@ def _record(
     failure = incoming.failure
     identity = identify(books, incoming, run.id)
     returned = identity.returned
-    in_outage = incoming.interface is not None and run.signals.breaker(incoming.interface).state == "open"
-    is_excused = returned is not None and (in_outage or bool(returned.probe))
+    is_excused = bool(returned and incoming.interface and run.signals.excuses(incoming.interface, returned))
     if is_excused:
         identity = identity.excused(failure)
     if incoming.name == UNMATCHED:
         decision = Decision("park", UNMATCHED, why_unmatched(failure))
     else:
         decision = decide(failure, identity.count, incoming.policy, books.now, max_delay_seconds=max_delay)
-    story, failed_send_at = identity.story, None
-    if returned and not (is_excused or story.counted or decision.due_at is None):
-        story, failed_send_at = replace(story, counted=True), returned.visible_at
+    counts = bool(returned) and not (is_excused or identity.story.counted or decision.due_at is None)
+    story = replace(identity.story, counted=True) if counts else identity.story
     state = STATES[decision.action][0]
     step = step_for(
         incoming.id, books.now + position * _ORDER_SECONDS, failure, identity.count, decision, run.id
@@ -152,7 +152,7 @@ def _record(
         books.write(entry, was=None, keep_entry=identity.by_fingerprint)
     else:
         entry = books.keep(entry, failure.arrival, was=None)
-    return Recorded(failure.arrival, entry, books.story(entry).history, earliest_send_at, failed_send_at)
+    return Recorded(failure.arrival, entry, books.story(entry).history, earliest_send_at, returned, counts)
 
 
 def _entry(incoming: Incoming, story: Story, step: Step, state: EntryState) -> Entry:

@@ -9,7 +9,7 @@ from redriver.core.errors import BrokerError, ConfigError, FormatError, NotFound
 from redriver.core.failure import Failure
 from redriver.core.policy import UNMATCHED, Interface
 from redriver.core.queue_names import may_be_same_queue
-from redriver.core.records import Entry, Group, Step, Story
+from redriver.core.records import Entry, Group, Step, Story, Track
 from redriver.core.routing import route
 from redriver.core.text import digest
 from redriver.ports import BATCH_SIZE, Total
@@ -19,6 +19,7 @@ from redriver.services.breakers import refresh_signals
 from redriver.services.changes import Changes
 from redriver.services.claims import candidate_key
 from redriver.services.drain import Drain, Limits
+from redriver.services.receipts import put_track
 from redriver.services.recording import group_of
 from redriver.services.run import Run
 
@@ -189,6 +190,14 @@ def start_generation(
         replay_of=replay_of,
     )
     books.changes.put(story)
+    track = (
+        books.changes.get(Track, Track.key_for(interface.name, story.tracking_id))
+        if story.tracking_id
+        else None
+    )
+    if track and track.outcome == "breached":
+        # It was reported as parked or lost. If it goes missing now, that is news.
+        put_track(run, books.changes, replace(track, reported={}, restarted_at=books.now))
     books.hold(entry, failure.arrival, was=None)
     return entry
 
@@ -223,6 +232,6 @@ def _is_throttled(run: Run, name: str) -> bool:
     interface = run.config.interfaces[name]
     return (
         run.signals.is_stopped(interface, run.clock.now())
-        or run.signals.has_no_allowance(interface)
+        or run.signals.has_no_allowance(interface, run.clock.now())
         or run.signals.breaker(interface).state != "closed"
     )

@@ -2,11 +2,13 @@
 
 import threading
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from redriver.core.breaker import Evidence, lets_through
 from redriver.core.flow_records import Breaker, Valve
 from redriver.core.policy import Interface
-from redriver.core.records import Entry
+from redriver.core.records import Entry, Step
 
 
 class Signals:
@@ -38,8 +40,12 @@ class Signals:
     def is_stopped(self, interface: Interface, now: float) -> bool:
         return self.valve(interface).paused or not lets_through(self.breaker(interface), now)
 
-    def has_no_allowance(self, interface: Interface) -> bool:
-        return interface.flow.has_allowance and self.valve(interface).allowance <= 0
+    def has_no_allowance(self, interface: Interface, now: float) -> bool:
+        return interface.flow.has_allowance and self.valve(interface).allowance_at(now) <= 0
+
+    def excuses(self, interface: Interface, step: Step) -> bool:
+        """A failure during an outage, or a pause, spends no attempt."""
+        return bool(step.probe) or self.breaker(interface).state == "open" or self.valve(interface).paused
 
     def watched(self, interface: str, until: float) -> None:
         with self._lock:
@@ -48,13 +54,28 @@ class Signals:
 
     def redriven(self, interface: Interface, entry: Entry, now: float) -> None:
         if not entry.counted:
-            self.observe(interface, max(now, entry.step.due_at or 0), sent=1)
+            with self._evidence_for(interface) as evidence:
+                evidence.add(max(now, entry.step.due_at or 0), sent=1)
 
-    def observe(self, interface: Interface, sent_at: float, **counts: int) -> None:
-        if interface.flow.breaker:
-            with self._lock:
-                self._evidence[interface.breaker_name].add(sent_at, **counts)
-                self.news += 1
+    def came_back(self, interface: Interface, redrive: Step, failed_at: float, *, counts: bool) -> None:
+        sent_at = redrive.visible_at or failed_at
+        with self._evidence_for(interface) as evidence:
+            evidence.add(sent_at, failed=counts)
+            evidence.failed_probes += bool(redrive.probe)
+            evidence.return_seconds = max(evidence.return_seconds, failed_at - sent_at)
+
+    def called(self, interface: Interface, entry: Entry, now: float, *, answered: bool) -> None:
+        counts = not (answered or entry.counted or entry.step.probe)
+        with self._evidence_for(interface) as evidence:
+            evidence.add(now, sent=answered or counts, failed=counts)
+            evidence.successes += answered
+            evidence.failed_probes += bool(entry.step.probe and not answered)
+
+    @contextmanager
+    def _evidence_for(self, interface: Interface) -> Iterator[Evidence]:
+        with self._lock:
+            yield self._evidence[interface.breaker_name] if interface.flow.breaker else Evidence()
+            self.news += 1
 
     def unreported_failures(self) -> int:
         with self._lock:

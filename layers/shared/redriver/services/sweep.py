@@ -102,6 +102,8 @@ def _examine(run: Run, keys: list[Key], known_until: dict[str, float]) -> list[B
 
 
 def _examine_one(run: Run, books: Books, track: Track, known_until: dict[str, float]) -> Breach | None:
+    if track.interface in run.config.others:
+        return None
     interface = run.config.interfaces.get(track.interface)
     until = min(known_until[SQS], known_until.get(interface.broker if interface else SQS, math.inf))
     # The limits may have been changed since the record was written.

@@ -9,7 +9,8 @@ import threading
 from collections import deque
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
-from http.client import HTTPException
+from http import HTTPStatus
+from http.client import HTTPException, HTTPResponse
 from urllib.parse import quote, urlsplit
 
 import urllib3.exceptions
@@ -25,6 +26,40 @@ MAX_HEADER_LENGTH = 2048
 MAX_RETRY_AFTER_SECONDS = 86400
 # Every printable ASCII character but %, so that a receiver can undo the encoding.
 _KEPT_IN_HEADERS = "".join(chr(code) for code in range(0x20, 0x7F) if chr(code) != "%")
+
+
+class _FinalResponse(HTTPResponse):
+    """http.client reads past 100 Continue alone, and would take 103 Early Hints for the answer."""
+
+    def _read_status(self) -> tuple[str, int, str]:
+        version, status, reason = super()._read_status()  # type: ignore[misc]
+        is_interim = HTTPStatus.PROCESSING <= status < HTTPStatus.OK
+        return version, HTTPStatus.CONTINUE if is_interim else status, reason
+
+
+class _Watchdog:
+    """A socket's timeout is for each read, so a reply that trickles could outlast the lease."""
+
+    def __init__(self, seconds: float) -> None:
+        self.has_fired = False
+        self._socket: socket.socket | None = None
+        self._timer = threading.Timer(seconds, self._fire)
+        self._timer.start()
+
+    def watch(self, connected: socket.socket) -> None:
+        """Keeps its own reference: the connection drops its one when a reply says `Connection: close`."""
+        self._socket = connected
+        if self.has_fired:
+            raise TimeoutError("timed out")
+
+    def cancel(self) -> None:
+        self._timer.cancel()
+
+    def _fire(self) -> None:
+        self.has_fired = True
+        if self._socket:
+            with suppress(OSError):
+                socket.socket.shutdown(self._socket, socket.SHUT_RDWR)
 
 
 class HttpTarget:
@@ -49,18 +84,15 @@ class HttpTarget:
         if credentials is None:
             return Verdict("environment", "its credentials were refused a moment ago")
         headers = self._headers(failure) | {"idempotency-key": idempotency_key} | credentials
-        connection, timed_out = self._connection(), threading.Event()
-        # A socket's timeout is for each read, so a reply that trickles could outlast the lease.
-        watchdog = threading.Timer(self._target.timeout_seconds, _cut_off, (connection, timed_out))
-        watchdog.start()
+        connection, watchdog = self._connection(), _Watchdog(self._target.timeout_seconds)
         try:
-            return self._exchange(connection, headers, failure.arrival.message.body, timed_out)
+            return self._exchange(connection, headers, failure.arrival.message.body, watchdog)
         except (ssl.SSLCertVerificationError, urllib3.util.ssl_match_hostname.CertificateError) as error:
             connection.close()
             return Verdict("environment", f"its certificate is not trusted: {error}")
         except (OSError, HTTPException, urllib3.exceptions.HTTPError) as error:
             connection.close()
-            slow = timed_out.is_set() or isinstance(error.__cause__ or error, TimeoutError)
+            slow = watchdog.has_fired or isinstance(error.__cause__ or error, TimeoutError)
             return Verdict(
                 "retry", "TimeoutError" if slow else "ConnectionError", str(error.__cause__ or error)
             )
@@ -72,14 +104,14 @@ class HttpTarget:
             self._idle.pop().close()
 
     def _exchange(
-        self, connection: HTTPConnection, headers: dict[str, str], body: bytes, timed_out: threading.Event
+        self, connection: HTTPConnection, headers: dict[str, str], body: bytes, watchdog: _Watchdog
     ) -> Verdict:
         if not connection.is_connected:
             connection.close()
             connection.timeout = min(self._target.connect_timeout_seconds, self._target.timeout_seconds)
             connection.connect()
-        if timed_out.is_set():
-            raise TimeoutError("timed out")
+        watchdog.watch(connection.sock)
+        connection.response_class = _FinalResponse
         connection.timeout = self._target.timeout_seconds
         path = (self._url.path or "/") + (f"?{self._url.query}" if self._url.query else "")
         # A receiver may answer, and hang up, before it has read a large body.
@@ -88,12 +120,12 @@ class HttpTarget:
                 self._target.method, path, body, headers, preload_content=False, decode_content=False
             )
         response, text = connection.getresponse(), b""
-        if timed_out.is_set():
+        if watchdog.has_fired:
             raise TimeoutError("timed out")
         # The status stands, even if the rest of the reply is cut short.
         with suppress(OSError, HTTPException, urllib3.exceptions.HTTPError):
             text = response.read(MAX_REPLY_BYTES)
-        if response.isclosed() and not timed_out.is_set():
+        if response.isclosed() and response.status >= HTTPStatus.OK and not watchdog.has_fired:
             self._idle.append(connection)
         else:
             connection.close()
@@ -130,12 +162,6 @@ class HttpTarget:
         except (ValueError, OverflowError):
             return 0
         return min(max(seconds, 0), MAX_RETRY_AFTER_SECONDS)
-
-
-def _cut_off(connection: HTTPConnection, timed_out: threading.Event) -> None:
-    timed_out.set()
-    with suppress(OSError, TypeError):
-        socket.socket.shutdown(connection.sock, socket.SHUT_RDWR)
 
 
 def _credential_headers(name: str, text: str) -> dict[str, str]:
