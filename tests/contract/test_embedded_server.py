@@ -136,8 +136,9 @@ def test_provisioning_twice_keeps_what_is_there(aws):
     assert s3.get_bucket_versioning(Bucket=names["REDRIVER_BUCKET"])["Status"] == "Enabled"
     assert s3.list_objects_v2(Bucket=names["REDRIVER_BUCKET"])["KeyCount"] == 1
     assert aws.client("sns").list_topics()["Topics"] == [{"TopicArn": names["REDRIVER_TOPIC_ARN"]}]
-    queues = [names["REDRIVER_DEFAULT_RETRY_QUEUE"], names["REDRIVER_DEFAULT_SOURCE_QUEUE"]]
-    assert aws.client("sqs").list_queues()["QueueUrls"] == queues
+    queues = {url for name, url in names.items() if name.endswith("_QUEUE")}
+    assert len(queues) == 3
+    assert set(aws.client("sqs").list_queues()["QueueUrls"]) == queues
 
 
 @pytest.mark.parametrize(

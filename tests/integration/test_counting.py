@@ -1,10 +1,13 @@
 """The count is ours, whatever a consumer forwards."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
 from redriver.core.history import MAX_HISTORY
+from redriver.local.clock import ManualClock
+from tests.support.memory import MemoryStack
 from tests.support.world import bodies, figures, stamp_of
 
 TEN = {f"a{n}": "x" for n in range(10)}
@@ -177,3 +180,21 @@ def test_only_finished_records_carry_a_ttl(world):
     world.drain()
     assert bodies(world.take()) == ["to hold"]
     assert sorted("expires_at" in item for item in world.items("story")) == [False, True]
+
+
+def test_a_redelivery_with_no_broker_id_is_not_taken_for_its_own_redrive_coming_back():
+    memory = MemoryStack(ManualClock())
+    memory.configure(
+        interfaces={"orders": {"retry_queue": "retry", "source_queue": "orders", "backoff": "0s"}}
+    )
+    receive = memory.broker.receive
+    for redelivered in (False, True):
+        memory.broker.receive = lambda *args, flag=redelivered: [
+            replace(each, redelivered=flag) for each in receive(*args)
+        ]
+        memory.clock.advance(60)
+        memory.fail("retry", ["order"])
+        memory.drain()
+    first, second = (each.message.headers["RedriverStamp"] for each in memory.broker.take("orders", 10))
+    assert first == second
+    assert memory.counts("orders")["returned"] == 0

@@ -8,7 +8,7 @@ from redriver.core.digest import Alert
 from redriver.core.errors import FormatError
 from redriver.core.failure import Failure
 from redriver.core.flow import Verdict
-from redriver.core.keys import Key
+from redriver.core.keys import LAST_PLACE, Key
 from redriver.core.message import Arrival, Outgoing, Queue, Refusal
 from redriver.core.records import Entry, Lane, Record, Track
 
@@ -105,14 +105,17 @@ class Ledger(Protocol):
         lane: Lane,
         shard: int,
         *,
+        since: float | None = None,
         until: float | None = None,
         page: int = 100,
         latest_first: bool = False,
     ) -> Iterator[tuple[float, Key]]:
         """Earliest first, read a page at a time. An index: it only suggests candidates."""
 
-    def listed(self, state: str, interface: str | None) -> Iterator[Entry | FormatError]:
-        """Entries without payloads, by interface and then oldest first. An index, too."""
+    def listed(
+        self, state: str, *, after: str = "", before: str = LAST_PLACE, page: int = 250
+    ) -> Iterator[Entry | FormatError]:
+        """Entries without payloads, by `Entry.place`, strictly between two places. An index, too."""
 
     def tracks(self, interface: str, since: float, before: float, *, breached: bool) -> Iterator[Track]:
         """The SLA records that began in a span of time: those with an open breach, or all others."""
@@ -132,7 +135,8 @@ class Bucket(Protocol):
 
     def delete(self, key: str) -> None: ...
 
-    def keys(self, prefix: str) -> list[str]: ...
+    def keys(self, prefix: str, *, after: str = "", limit: int | None = None) -> list[str]:
+        """In order."""
 
 
 class Notifier(Protocol):

@@ -23,7 +23,7 @@ from redriver.stores.dynamodb import DynamoLedger
 from redriver.stores.s3 import S3Bucket
 from redriver.stores.secrets import SecretsManager
 from redriver.stores.sns import SnsNotifier
-from redriver.targets.function import FunctionTarget, start_worker
+from redriver.targets.function import FunctionTarget, start_drain, start_worker
 from redriver.targets.http import HttpTarget
 
 # How long an event source's invocation stays for messages that are nearly due.
@@ -62,7 +62,10 @@ class Application:
     @cached_property
     def stack(self) -> Stack:
         environment = self.environment
-        function = environment.worker_function
+        function, drain_function = (
+            environment.worker_function,
+            environment.variables.get("REDRIVER_DRAIN_FUNCTION"),
+        )
         return Stack(
             ledger=DynamoLedger(self._clients, environment.require("REDRIVER_TABLE"), self.clock),
             bucket=self.bucket,
@@ -71,9 +74,16 @@ class Application:
             open_broker=self._open_broker,
             open_target=self._open_target,
             start_worker=partial(start_worker, self._clients, function) if function else None,
+            start_drain=partial(start_drain, self._clients, drain_function) if drain_function else None,
+            caller=lambda: self._caller,
             retention=environment.retention,
             name=environment.stack_name,
         )
+
+    @cached_property
+    def _caller(self) -> str:
+        with translated(StoreError, "learn whose AWS credentials these are"):
+            return str(self._clients.get("sts").get_caller_identity()["Arn"])
 
     def configuration(self, on_damage: Callable[[FormatError], None]) -> Configuration:
         """Read for each run, so that a push needs no deploy."""

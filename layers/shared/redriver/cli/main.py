@@ -5,7 +5,19 @@ from typing import Any
 
 import click
 
-from redriver.cli import config, flow, local, messages, output, tracking
+from redriver.cli import (
+    config,
+    console,
+    erase,
+    flow,
+    local,
+    messages,
+    onboarding,
+    output,
+    rules,
+    tracking,
+    transfer,
+)
 from redriver.cli.session import Session, global_options
 from redriver.core.errors import ConfigError, RedriverError
 
@@ -41,6 +53,11 @@ for _command in (
     *messages.COMMANDS,
     *flow.COMMANDS,
     *tracking.COMMANDS,
+    *onboarding.COMMANDS,
+    *rules.COMMANDS,
+    *transfer.COMMANDS,
+    *erase.COMMANDS,
+    *console.COMMANDS,
     config.config,
     local.local,
     local.demo,

@@ -10,6 +10,7 @@ from redriver.cli import output
 from redriver.cli.session import Session, configuration, global_options, pass_session
 from redriver.core import documents
 from redriver.core.errors import ConfigError, FormatError
+from redriver.core.indexes import STORED_STATES
 from redriver.core.text import escaped, iso_time
 from redriver.services import lookup
 from redriver.services.drain import Limits
@@ -38,7 +39,7 @@ def drain(session: Session, seconds: float | None) -> None:
 
 
 @click.command("list")
-@click.option("--state", type=click.Choice(lookup.STORED_STATES), default="parked", show_default=True)
+@click.option("--state", type=click.Choice(STORED_STATES), default="parked", show_default=True)
 @interface_option
 @click.option("--limit", type=click.IntRange(1), help="At most this many.")
 @global_options

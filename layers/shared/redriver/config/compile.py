@@ -57,6 +57,7 @@ def _interface(file: ConfigFile, name: str) -> Interface:
         source_queue=settings.source_queue,
         order_by=_order(settings),
         shares_with_strangers=settings.retry_queue == SHARED_DLQ,
+        observes=settings.mode == "observe",
         match=_conditions(settings.match),
         policy=_policy(settings),
         target=_target(settings.deliver_to) if settings.deliver_to else None,
@@ -145,6 +146,8 @@ def _policy(settings: PolicySettings) -> Policy:
         max_age_seconds=UNLIMITED if settings.max_age is None else settings.max_age,
         identity=parse_selector(settings.identity) if settings.identity else None,
         business_ids={label: parse_selector(text) for label, text in settings.business_ids.items()},
+        start_from=settings.start_from,
+        mask=tuple(map(parse_selector, settings.mask)),
         sla=_sla(settings.sla),
         alerting=Alerting(
             settings.alert_interval, alert.subject, tuple(alert.recipients), alert.include_error

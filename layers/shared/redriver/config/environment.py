@@ -15,6 +15,7 @@ OUTPUT_VARIABLES = {
     "DefaultSourceQueueUrl": "REDRIVER_DEFAULT_SOURCE_QUEUE",
     "ReceiptsQueueUrl": "REDRIVER_RECEIPTS_QUEUE",
     "SlaRetentionDays": "REDRIVER_SLA_RETENTION_DAYS",
+    "DrainFunctionName": "REDRIVER_DRAIN_FUNCTION",
     "GrantedQueueArns": "REDRIVER_GRANTED_QUEUES",
     "ScheduleMinutes": "REDRIVER_SCHEDULE_MINUTES",
     "CounterRetentionDays": "REDRIVER_COUNTER_RETENTION_DAYS",

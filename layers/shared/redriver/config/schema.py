@@ -26,7 +26,18 @@ from redriver.config.flow import (
     TargetSettings,
 )
 from redriver.config.section import Section, problem_at
-from redriver.config.values import Addresses, Duration, MaxAge, Name, Retries, Scalar, SelectorText, Texts
+from redriver.config.values import (
+    Addresses,
+    Duration,
+    MaxAge,
+    Moment,
+    Name,
+    Retries,
+    Scalar,
+    SelectorText,
+    Texts,
+    as_list,
+)
 from redriver.core.errors import FormatError
 from redriver.core.flow import Priority
 from redriver.core.policy import SQS, Alerting, Backoff, Policy
@@ -145,7 +156,19 @@ def _as_ordering(value: Any) -> Any:
 Ordering = Annotated[StrictBool | SelectorText, BeforeValidator(_as_ordering)]
 
 
+Masks = Annotated[
+    list[SelectorText],
+    Field(max_length=100),
+    BeforeValidator(as_list, json_schema_input_type=str | list[str]),
+]
+
+
 class PolicySettings(Section):
+    mode: Literal["active", "observe"] = Field(
+        "active", description="observe: receive nothing from the retry queue, and report its depth."
+    )
+    start_from: Moment | None = Field(None, description="Park what was enqueued before this time.")
+    mask: Masks = Field([], description="Attributes and JSON paths whose values are hidden on display.")
     rules: list[RuleSettings] = Field([], max_length=200, description="The first match wins.")
     otherwise: Literal["retry", "park"] = "retry"
     max_retries: Retries = _DEFAULTS.max_retries

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, WithJsonSchema
 
+from redriver.core import times
 from redriver.core.selectors import as_number, parse_selector
 
 MAX_DURATION_DAYS = 366
@@ -43,6 +44,13 @@ def _retries(value: object) -> float:
     return int(number)
 
 
+def _moment(value: object) -> float:
+    seconds = times.parse_time(str(value))
+    if seconds is None:
+        raise ValueError(f"{times.EXPECTED}, such as 2026-12-25T08:00:00Z")
+    return seconds
+
+
 def _selector(text: str) -> str:
     parse_selector(text)
     return text
@@ -75,6 +83,7 @@ Duration = Annotated[float, PlainValidator(parse_duration), WithJsonSchema(_DURA
 MaxAge = Annotated[
     float, PlainValidator(_max_age), WithJsonSchema({"anyOf": [_DURATION_SCHEMA, _UNLIMITED_SCHEMA]})
 ]
+Moment = Annotated[float, PlainValidator(_moment), WithJsonSchema({"type": ["string", "number"]})]
 Retries = Annotated[
     float,
     PlainValidator(_retries),

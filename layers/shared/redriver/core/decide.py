@@ -6,7 +6,7 @@ from typing import Literal
 from redriver.core.conditions import all_hold
 from redriver.core.failure import Failure
 from redriver.core.policy import Policy, Rule
-from redriver.core.text import digest, duration_text
+from redriver.core.text import digest, duration_text, iso_time
 
 MAPPING_ERROR = "MappingError"
 _UNSAFE = "(unsafe-to-retry)"
@@ -47,6 +47,10 @@ def decide(
     """`max_delay_seconds` is the longest wait that the target can take over; None if it must be held."""
     if failure.newer_format:
         return Decision("park", "(newer-format)", str(failure.newer_format))
+    if policy.start_from and _came_before(failure, policy.start_from):
+        return Decision(
+            "park", "(before-start)", f"it is older than start_from ({iso_time(policy.start_from)})"
+        )
     rule = _first_rule(failure, policy)
     if rule.name == _UNSAFE:
         return Decision("park", rule.name, f"{failure.arrival.unsafe_to_retry}, and no rule says to retry it")
@@ -80,6 +84,12 @@ _BUILT_IN_REASONS = {
     "(mapping-error)": "a MappingError is not retried",
     "(otherwise)": "no rule matched, and otherwise is park",
 }
+
+
+def _came_before(failure: Failure, start: float) -> bool:
+    """A stamp shows that it has been sent on purpose since, whatever time its broker has kept."""
+    enqueued_at = failure.arrival.enqueued_at or failure.arrival.enqueued_before
+    return failure.stamp is None and enqueued_at is not None and enqueued_at < start
 
 
 def _first_rule(failure: Failure, policy: Policy) -> Rule:

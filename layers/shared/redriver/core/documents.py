@@ -86,6 +86,7 @@ def summary(entry: Entry) -> dict[str, Any]:
         "interface": entry.interface,
         "state": entry.state,
         "at": iso_time(entry.at),
+        "seen_at": iso_time(step.at),
         "due_at": iso_time(step.due_at) if entry.state == "held" and step.due_at else None,
         "rule": step.rule,
         "reason": step.reason,
@@ -94,6 +95,7 @@ def summary(entry: Entry) -> dict[str, Any]:
         "error_type": step.error_type,
         "error_text": step.error_text,
         "business_ids": entry.business_ids,
+        "tracking_id": entry.tracking_id,
     }
 
 

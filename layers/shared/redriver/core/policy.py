@@ -74,6 +74,8 @@ class Policy:
     business_ids: Mapping[str, Selector] = field(default_factory=dict)
     alerting: Alerting = field(default_factory=Alerting)
     sla: Sla = field(default_factory=Sla)
+    start_from: float | None = None
+    mask: tuple[Selector, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,6 +92,7 @@ class Interface:
     policy: Policy = field(default_factory=Policy)
     target: DirectTarget | None = None
     flow: Flow = field(default_factory=Flow)
+    observes: bool = False
 
     @property
     def breaker_name(self) -> str:

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
+from redriver.core import times
 from redriver.core.errors import RedriverError
-from redriver.core.selectors import as_number
 from redriver.core.text import digest, escaped, one_line
 
 VERSION = 1
@@ -25,7 +25,6 @@ STAGES = (
 )
 MAX_RECEIPT_BYTES = 16 * 1024
 MAX_ID_LENGTH = 256
-_EARLIEST, _LATEST = 946_684_800, 4_102_444_800  # The years 2000 and 2100.
 
 
 class MalformedReceiptError(RedriverError):
@@ -94,16 +93,7 @@ def _required(fields: dict[str, Any], name: str) -> str:
 
 
 def _time(text: str) -> float:
-    if (number := as_number(text)) is not None:
-        seconds = float(number) / (1000 if number > _LATEST else 1)
-    else:
-        try:
-            moment = datetime.fromisoformat(text)
-        except ValueError:
-            moment = None
-        seconds = moment.timestamp() if moment and moment.tzinfo else 0
-    if not _EARLIEST <= seconds <= _LATEST:
-        raise MalformedReceiptError(
-            f"at is '{one_line(text, 40)}'; expected a time with Z or an offset, or an epoch time"
-        )
+    seconds = times.parse_time(text)
+    if seconds is None:
+        raise MalformedReceiptError(f"at is '{one_line(text, 40)}'; {times.EXPECTED}")
     return seconds

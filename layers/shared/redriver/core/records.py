@@ -4,13 +4,14 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, TypeAlias
 
 from redriver.core.flow_records import Breaker, Leases, Valve
-from redriver.core.keys import Key, shard_of
+from redriver.core.job_records import ActiveJob, ReplayJob
+from redriver.core.keys import REGISTRY, Key, place, shard_of
 from redriver.core.stamp import Stamp
-from redriver.core.text import digest, masked
+from redriver.core.text import digest, masked, one_line
 
 BY_INTERFACE = "default"
 """The priority of a message that no rule gave one: its interface's, as configured when it is due."""
-REGISTRY = "registry"
+MAX_CAUSE_LENGTH = 160
 
 Outcome: TypeAlias = Literal[
     "held", "not_seen_again", "returned", "recovered", "parked", "discarded", "replayed"
@@ -64,6 +65,8 @@ class Story:
     counted: bool | None = None
     """A breaker has counted its failure, and does so only once: poison must not look like an outage."""
     history: tuple[Step, ...] = ()
+    kept_as: tuple[str, ...] | None = None
+    """The bucket keys of its parked and discarded objects, which outlive the steps that name them."""
     expires_at: float | None = None
 
     @staticmethod
@@ -117,7 +120,11 @@ class Entry:
     """A small held message. A large one is in the bucket."""
     replay_of: str | None = None
     """The bucket key of the parked object that this entry sends again."""
+    job: str | None = None
+    """The replay job that made it."""
     object_key: str | None = None
+    moves: int | None = None
+    """How often an operator has discarded or restored it. Numbers the markers beside its object."""
     expires_at: float | None = None
 
     @staticmethod
@@ -142,10 +149,23 @@ class Entry:
         return max(self.step.due_at or self.at, self.lease_until or 0)
 
     @property
+    def place(self) -> str:
+        return f"{place(self.interface, self.step.at)}#{self.id}"
+
+    @property
     def cause(self) -> str:
+        """Totals are stored under this text, so changing how it is made needs a migration."""
         step = self.step
         parts = (step.error_type, masked(step.error_text or ""))
-        return ": ".join(part for part in parts if part) or masked(step.reason)
+        return one_line(": ".join(part for part in parts if part) or masked(step.reason), MAX_CAUSE_LENGTH)
+
+    @property
+    def cause_id(self) -> str:
+        return cause_id(self.interface, self.cause)
+
+
+def cause_id(interface: str, cause: str) -> str:
+    return digest(interface, "cause", cause)[:10]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -401,6 +421,8 @@ Record: TypeAlias = (
     | Leases
     | Valve
     | Breaker
+    | ReplayJob
+    | ActiveJob
 )
 
 DEADLINES = Lane("(sla)")

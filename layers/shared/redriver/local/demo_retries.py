@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 
+from redriver.core.indexes import STORED_STATES
 from redriver.local.demo_shop import CONFIG, INTERFACES, ORDERS, Shop
 from redriver.local.demo_stage import Act, Stage
 from redriver.services import lookup, objects
@@ -28,7 +29,7 @@ def retries(stage: Stage) -> Act:
 
 def read_back(shop: Shop, stage: Stage) -> Act:
     stack, alerts = stage.application.stack, stage.alerts()
-    kept = [each for state in lookup.STORED_STATES for each in stage.stored(state)]
+    kept = [each for state in STORED_STATES for each in stage.stored(state)]
     bodies = [objects.load_arrival(stack.bucket, each).message.body.decode() for each in kept]
     kept_orders = [json.loads(body)["order"] for body in bodies]
     rows = []

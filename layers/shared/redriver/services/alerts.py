@@ -8,8 +8,8 @@ from itertools import chain, islice
 
 from redriver.core.digest import MAX_LINES, digest_of
 from redriver.core.errors import ConflictError, EnvironmentFaultError, FormatError
-from redriver.core.keys import INDEX_SHARDS
-from redriver.core.records import REGISTRY, AlertTimer, Channel, Notice, NoticeLine
+from redriver.core.keys import INDEX_SHARDS, REGISTRY
+from redriver.core.records import AlertTimer, Channel, Notice, NoticeLine
 from redriver.ports import Write
 from redriver.services.changes import Changes
 from redriver.services.run import Run

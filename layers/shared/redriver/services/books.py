@@ -30,7 +30,7 @@ from redriver.services import groups, objects
 from redriver.services.changes import Changes
 from redriver.services.run import Run
 
-MAX_CAUSE_LENGTH = 160
+MAX_KEPT_OBJECTS = 100
 # Redrives in flight are counted in slices of time, each of which lapses as a whole.
 FLIGHT_SLICE_SECONDS = 120
 MAX_REASON_LENGTH = 400
@@ -63,10 +63,16 @@ def records_of(entry: Entry) -> list[Key]:
     return [entry.key, Story.key_for(entry.message_id), Expected.key_for(entry.match_key)]
 
 
+def _with_object(keys: tuple[str, ...] | None, key: str | None) -> tuple[str, ...] | None:
+    return (*(keys or ()), key)[-MAX_KEPT_OBJECTS:] if key and key not in (keys or ()) else keys
+
+
 class Books:
     """One transaction's view of the books."""
 
-    def __init__(self, run: Run, changes: Changes) -> None:
+    def __init__(self, run: Run, changes: Changes, *, alerts: bool = True) -> None:
+        """What an operator parks needs no `alerts`."""
+        self._alerts = alerts
         self.changes = changes
         self.now = run.clock.now()
         self._run = run
@@ -97,16 +103,18 @@ class Books:
                 business_ids=story.business_ids | entry.business_ids,
                 tracking_id=entry.tracking_id or story.tracking_id,
                 match_key=entry.match_key,
+                kept_as=_with_object(story.kept_as, entry.object_key),
             )
             story = self._put_story(story, step)
             if was != outcome:
-                self._count(entry.interface, known, step, entry.cause)
+                is_parked = "parked" in (was, outcome)
+                self._count(entry.interface, known, step, entry.cause if is_parked else "")
                 self._expect(entry, was)
                 self._point_to(story)
         if keep_entry:
             self.changes.put(replace(entry, expires_at=self._entry_expiry(entry)))
             groups.follow_head(self.changes, entry)
-        if outcome == "parked" and was != "parked":
+        if outcome == "parked" and was != "parked" and self._alerts:
             step = entry.step
             line = NoticeLine(
                 id=entry.id,
@@ -231,7 +239,7 @@ class Books:
                 continue
             self.changes.count(Total(interface, step.outcome), amount)
             if step.outcome == "parked":
-                self.changes.count(Total(interface, "parked", one_line(cause, MAX_CAUSE_LENGTH)), amount)
+                self.changes.count(Total(interface, "parked", cause), amount)
             if step.outcome == "not_seen_again" and (step.in_flight_until or 0) > self.now:
                 self.changes.count(Total(interface, "in_flight", until=step.in_flight_until), amount)
 

@@ -6,9 +6,10 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from redriver.core.errors import EnvironmentFaultError, FormatError, StoreError
+from redriver.core.keys import REGISTRY
 from redriver.core.policy import Configuration, Interface
 from redriver.core.queue_names import parse_queue
-from redriver.core.records import REGISTRY, Entry, Lane
+from redriver.core.records import Entry, Lane
 from redriver.services import leases
 from redriver.services.alerts import AlertJob, send_digests
 from redriver.services.breakers import refresh_signals

@@ -108,14 +108,17 @@ def _by_stamp(books: Books, incoming: Incoming, stamp: Stamp, story: Story, run:
 
 
 def _by_fingerprint(books: Books, incoming: Incoming, match: OpenRedrive, run: str) -> Identity:
-    books.use_up(incoming.match_key, match)
+    # A redelivery is the failure that led to the redrive, and not that redrive coming back.
+    redelivered, position = incoming.failure.arrival.redelivered, Position(match.generation, match.attempt)
+    if not redelivered:
+        books.use_up(incoming.match_key, match)
     story = books.changes.get(Story, Story.key_for(match.message_id)) if match.message_id else None
     if story is None:
-        return _inherit(
-            books, incoming, Count(match.started_at, match.generation, match.attempt, match.credit)
-        )
-    identity = _continue(books, incoming, story, Position(match.generation, match.attempt), run)
-    return replace(identity, by_fingerprint=True)
+        redrives = max(match.attempt - redelivered, 0)
+        return _inherit(books, incoming, Count(match.started_at, match.generation, redrives, match.credit))
+    if redelivered:
+        return Identity(story, count_from(story, position, twin=True), str(position), by_fingerprint=True)
+    return replace(_continue(books, incoming, story, position, run), by_fingerprint=True)
 
 
 def _continue(books: Books, incoming: Incoming, story: Story, position: Position, run: str) -> Identity:

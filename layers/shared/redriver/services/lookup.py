@@ -8,20 +8,21 @@ from typing import Any
 from redriver.core import documents
 from redriver.core.errors import FormatError, NotFoundError
 from redriver.core.flow_records import Breaker, Valve
+from redriver.core.indexes import STORED_STATES
+from redriver.core.keys import REGISTRY, places_of
 from redriver.core.policy import UNMATCHED, Configuration
-from redriver.core.records import REGISTRY, AlertTimer, Entry, Lane, Step, Story
+from redriver.core.records import AlertTimer, Entry, Lane, Step, Story
 from redriver.core.text import iso_time, one_line
 from redriver.services import objects
 from redriver.services.changes import Changes
 from redriver.services.run import Stack
 
-STORED_STATES = ("held", "parked", "discarded")
 OUTCOMES = ("recovered", "not_seen_again", "in_flight", "held", "parked", "discarded")
 
 
 def listed(stack: Stack, state: str, interface: str | None = None) -> Iterator[Entry | FormatError]:
-    now = stack.clock.now()
-    for entry in stack.ledger.listed(state, interface):
+    now, (after, before) = stack.clock.now(), places_of(interface)
+    for entry in stack.ledger.listed(state, after=after, before=before):
         # TTL deletes up to days late.
         if isinstance(entry, FormatError) or entry.expires_at is None or entry.expires_at > now:
             yield entry

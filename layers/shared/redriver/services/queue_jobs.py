@@ -141,5 +141,7 @@ class OpenQueuesJob(Job):
             depth = self._run.broker(broker).depth(queue)
             if depth is not None:
                 self._run.tally.queue_depths[f"{broker}/{parse_queue(queue.address).name}"] = depth
-            jobs.append(self._make_job(RetryQueue(broker, queue, tuple(interfaces)), depth or 0))
+            # A receive cannot leave one interface's messages alone, so one observer stops them all.
+            if not any(each.observes for each in interfaces):
+                jobs.append(self._make_job(RetryQueue(broker, queue, tuple(interfaces)), depth or 0))
         return partial(self._scheduler.jobs.extend, jobs)

@@ -35,6 +35,10 @@ class Stack:
     open_target: Callable[[DirectTarget], Target]
     start_worker: Callable[[str], None] | None = None
     """Takes the lease to hand to the worker."""
+    start_drain: Callable[[], None] | None = None
+    """Starts a run in the deployed stack, without waiting for it."""
+    caller: Callable[[], str] = lambda: "unknown"
+    """Whose credentials are in use."""
     retention: Retention = field(default_factory=Retention)
     name: str | None = None
 

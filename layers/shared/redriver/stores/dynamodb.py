@@ -11,7 +11,7 @@ from botocore.exceptions import ClientError
 
 from redriver.aws import Clients, error_code, translated
 from redriver.core.errors import ConflictError, FormatError, NewerFormatError, StoreError
-from redriver.core.keys import INDEX_SHARDS, Key
+from redriver.core.keys import INDEX_SHARDS, LAST_PLACE, Key, place
 from redriver.core.records import Entry, Lane, Record, Track
 from redriver.core.text import digest
 from redriver.ports import Clock, Stored, Total, Write
@@ -26,6 +26,7 @@ MAX_ACTIONS = 100
 MAX_BATCH_WRITES = 25
 MAX_KEYS_IN_A_READ = 100
 BATCH_TRIES = 8
+END_OF_TIME = 10**12
 # Throttling inside a transaction is not retried by botocore, and passes like a conflict does.
 _PASSING_REASONS = {"None", "ConditionalCheckFailed", "TransactionConflict", "ThrottlingError"}
 
@@ -85,15 +86,19 @@ class DynamoLedger:
         lane: Lane,
         shard: int,
         *,
+        since: float | None = None,
         until: float | None = None,
         page: int = 100,
         latest_first: bool = False,
     ) -> Iterator[tuple[float, Key]]:
-        bound = {} if until is None else {":until": {"N": repr(until)}}
         found = self._query(
             IndexName="due",
-            KeyConditionExpression="due_lane = :lane" + (" AND due_at <= :until" if bound else ""),
-            ExpressionAttributeValues={":lane": {"S": items.due_lane(lane, shard)}, **bound},
+            KeyConditionExpression="due_lane = :lane AND due_at BETWEEN :since AND :until",
+            ExpressionAttributeValues={
+                ":lane": {"S": items.due_lane(lane, shard)},
+                ":since": {"N": repr(since or 0)},
+                ":until": {"N": repr(END_OF_TIME if until is None else until)},
+            },
             Limit=page,
             ScanIndexForward=not latest_first,
         )
@@ -106,8 +111,8 @@ class DynamoLedger:
                 KeyConditionExpression="list_shard = :shard AND list_order BETWEEN :since AND :before",
                 ExpressionAttributeValues={
                     ":shard": {"S": items.list_shard("breached" if breached else "sla", shard)},
-                    ":since": {"S": items.list_order(interface, since)},
-                    ":before": {"S": items.list_order(interface, before)},
+                    ":since": {"S": place(interface, since)},
+                    ":before": {"S": place(interface, before)},
                 },
             ):
                 record = items.from_item(item).record
@@ -116,20 +121,26 @@ class DynamoLedger:
                 if isinstance(record, Track):
                     yield record
 
-    def listed(self, state: str, interface: str | None) -> Iterator[Entry | FormatError]:
-        condition = "list_shard = :shard" + (" AND begins_with(list_order, :interface)" if interface else "")
-        values = {":interface": {"S": f"{interface}#"}} if interface else {}
+    def listed(
+        self, state: str, *, after: str = "", before: str = LAST_PLACE, page: int = 250
+    ) -> Iterator[Entry | FormatError]:
         shards = [
             self._query(
                 IndexName="listing",
-                KeyConditionExpression=condition,
-                ExpressionAttributeValues={":shard": {"S": items.list_shard(state, shard)}, **values},
+                KeyConditionExpression="list_shard = :shard AND list_order BETWEEN :after AND :before",
+                ExpressionAttributeValues={
+                    ":shard": {"S": items.list_shard(state, shard)},
+                    # BETWEEN includes its bounds, and a key cannot be empty.
+                    ":after": {"S": f"{after}!"},
+                    ":before": {"S": before},
+                },
+                Limit=page,
             )
-            for shard in range(INDEX_SHARDS)
+            for shard in range(INDEX_SHARDS if after < before else 0)
         ]
         for item in heapq.merge(*shards, key=lambda item: item["list_order"]["S"]):
             record = items.from_item(item).record
-            if isinstance(record, Entry | FormatError):
+            if isinstance(record, Entry | FormatError) and item["list_order"]["S"] != before:
                 yield record
 
     def totals(self, interface: str) -> dict[Total, int]:

@@ -11,13 +11,13 @@ from typing import Any, get_args
 from pydantic import TypeAdapter, ValidationError
 
 from redriver.core.errors import FormatError, NewerFormatError
-from redriver.core.keys import Key, shard_of
-from redriver.core.records import DEADLINES, Entry, Group, Lane, Record, Track
+from redriver.core.indexes import due_place, listing_place
+from redriver.core.keys import Key
+from redriver.core.records import Entry, Lane, Record
 from redriver.ports import Stored
 
 VERSION = 1
 TOTALS = "totals#"
-LISTED_STATES = ("held", "parked", "discarded")
 Item = Mapping[str, Any]
 _KINDS: dict[str, type[Record]] = {kind.kind: kind for kind in get_args(Record)}
 
@@ -43,10 +43,6 @@ def list_shard(state: str, shard: int) -> str:
     return f"{state}#{shard}"
 
 
-def list_order(interface: str, at: float) -> str:
-    return f"{interface}#{at:018.6f}"
-
-
 def to_item(record: Record) -> dict[str, Any]:
     data = _adapter(record.kind).dump_json(record, exclude_none=True, exclude={"payload"})
     item = key_item(record.key) | {
@@ -57,30 +53,16 @@ def to_item(record: Record) -> dict[str, Any]:
     }
     if expires_at := getattr(record, "expires_at", None):
         item["expires_at"] = {"N": str(math.ceil(expires_at))}
-    if isinstance(record, Group) or (
-        isinstance(record, Entry) and record.state == "held" and not record.group
-    ):
-        item["due_lane"] = {"S": due_lane(Lane(record.interface, record.priority), shard_of(record.id))}
-        item["due_at"] = {"N": repr(record.due_at)}
-    if isinstance(record, Entry) and record.state in LISTED_STATES:
-        item["list_shard"] = {"S": list_shard(record.state, shard_of(record.id))}
-        item["list_order"] = {"S": f"{list_order(record.interface, record.step.at)}#{record.id}"}
-    if isinstance(record, Track):
-        item |= _track_index_keys(record)
+    if due := due_place(record):
+        item |= {"due_lane": {"S": due_lane(due.lane, due.shard)}, "due_at": {"N": repr(due.at)}}
+    if listing := listing_place(record):
+        item |= {
+            "list_shard": {"S": list_shard(listing.state, listing.shard)},
+            "list_order": {"S": listing.place},
+        }
     if isinstance(record, Entry) and record.payload:
         item["payload"] = {"B": record.payload}
     return item
-
-
-def _track_index_keys(track: Track) -> dict[str, Any]:
-    keys: dict[str, Any] = {}
-    shard = shard_of(track.key.partition)
-    if track.due_at is not None:
-        keys |= {"due_lane": {"S": due_lane(DEADLINES, shard)}, "due_at": {"N": repr(track.due_at)}}
-    if track.request_id is None:
-        keys["list_shard"] = {"S": list_shard("breached" if track.outcome == "breached" else "sla", shard)}
-        keys["list_order"] = {"S": f"{list_order(track.interface, track.at)}#{track.key.partition}"}
-    return keys
 
 
 def from_item(item: Item) -> Stored:

@@ -1,5 +1,6 @@
 """The bucket port on S3."""
 
+from itertools import islice
 from typing import TYPE_CHECKING
 
 from botocore.exceptions import ClientError
@@ -12,6 +13,7 @@ if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client
 
 CREATE_TRIES = 5
+MAX_KEYS_IN_A_PAGE = 1000
 
 
 class S3Bucket:
@@ -61,7 +63,12 @@ class S3Bucket:
         with translated(StoreError, f"delete s3://{self._name}/{key}"):
             self._client.delete_object(Bucket=self._name, Key=key)
 
-    def keys(self, prefix: str) -> list[str]:
+    def keys(self, prefix: str, *, after: str = "", limit: int | None = None) -> list[str]:
         with translated(StoreError, f"list s3://{self._name}/{prefix}"):
-            pages = self._client.get_paginator("list_objects_v2").paginate(Bucket=self._name, Prefix=prefix)
-            return [found["Key"] for page in pages for found in page.get("Contents", [])]
+            pages = self._client.get_paginator("list_objects_v2").paginate(
+                Bucket=self._name,
+                Prefix=prefix,
+                StartAfter=after,
+                PaginationConfig={"PageSize": min(limit or MAX_KEYS_IN_A_PAGE, MAX_KEYS_IN_A_PAGE)},
+            )
+            return list(islice((found["Key"] for page in pages for found in page.get("Contents", [])), limit))

@@ -82,3 +82,8 @@ def start_worker(clients: Clients, function: str, lease: str) -> None:
     with translated(EnvironmentFaultError, f"start a worker with {function}"):
         payload = json.dumps({"lease": lease})
         clients.get("lambda").invoke(FunctionName=function, InvocationType="Event", Payload=payload)
+
+
+def start_drain(clients: Clients, function: str) -> None:
+    with translated(EnvironmentFaultError, f"start a run of {function}"):
+        clients.get("lambda").invoke(FunctionName=function, InvocationType="Event", Payload=b"{}")

@@ -87,6 +87,7 @@ class RabbitBroker:
             origin=death.queue if death else None,
             transport=facts | death.facts() if death else facts,
             enqueued_before=now if delivery.enqueued_before is None else delivery.enqueued_before,
+            redelivered=delivery.redelivered,
             handle=delivery,
         )
 

@@ -1,0 +1,5 @@
+"""`redriver console`."""
+
+import click
+
+COMMANDS: tuple[click.Command, ...] = ()

@@ -1,0 +1,5 @@
+"""`redriver erase`."""
+
+import click
+
+COMMANDS: tuple[click.Command, ...] = ()

@@ -1,0 +1,5 @@
+"""`redriver init` and `doctor`."""
+
+import click
+
+COMMANDS: tuple[click.Command, ...] = ()

@@ -1,0 +1,5 @@
+"""`redriver explain` and `what-if`."""
+
+import click
+
+COMMANDS: tuple[click.Command, ...] = ()

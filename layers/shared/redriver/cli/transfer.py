@@ -1,0 +1,5 @@
+"""`redriver export`, `import` and `reindex`."""
+
+import click
+
+COMMANDS: tuple[click.Command, ...] = ()

@@ -1,0 +1,1 @@
+"""The web console: a thin front end on the services, served on loopback."""

@@ -1,0 +1,131 @@
+"""Hiding configured fields on display. Where in doubt it hides more."""
+
+import re
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from redriver.core import json_text
+from redriver.core.message import ERROR_MESSAGE, Header, Message
+from redriver.core.policy import Policy
+
+HIDDEN = "***"
+HIDDEN_BODY = b"(hidden: it is not JSON or XML, so the masked fields cannot be told from the rest)"
+# A shorter value, such as 1, would be found in every text.
+MIN_QUOTED_LENGTH = 4
+MAX_QUOTED_VALUES = 200
+
+
+class Mask:
+    """A path matches at any depth, through lists, and inside JSON that an envelope carries as a string."""
+
+    def __init__(self, policy: Policy) -> None:
+        self._names = {_plain(each.text) for each in policy.mask if each.path is None}
+        self._paths = {_keys(each.path) for each in policy.mask if each.path is not None}
+        self._labels = {
+            label
+            for label, each in policy.business_ids.items()
+            if (_plain(each.text) in self._names if each.path is None else self._covers(_keys(each.path)))
+        }
+        self._values: set[str] = set()
+
+    def __bool__(self) -> bool:
+        return bool(self._names or self._paths)
+
+    def message(self, message: Message) -> Message:
+        """Also learns the hidden values, so that `text` and `fields` hide them where they are quoted."""
+        if not self:
+            return message
+        body = self._body(message.body)
+        hidden = {name for name in message.headers if _plain(name) in self._names}
+        self._values.update(message.headers[name].text() for name in hidden)
+        headers = {
+            name: Header(each.type, HIDDEN) if name in hidden else self._header(each)
+            for name, each in message.headers.items()
+        }
+        with suppress(UnicodeDecodeError):
+            body = self.text(body.decode()).encode()
+        return replace(message, body=body, headers=headers, group=message.group and self.text(message.group))
+
+    def text(self, text: str) -> str:
+        quotable = (value for value in self._values if len(value) >= MIN_QUOTED_LENGTH)
+        for value in sorted(quotable, key=len, reverse=True)[:MAX_QUOTED_VALUES]:
+            text = text.replace(value, HIDDEN)
+        return text
+
+    def fields(self, fields: Mapping[str, Any]) -> dict[str, Any]:
+        """For a summary or a step of a history."""
+        shown = dict(fields)
+        for name in ("error_text", "reason"):
+            if shown.get(name):
+                shown[name] = self.text(shown[name])
+        if shown.get("error_text") and self.hides_errors:
+            shown["error_text"] = HIDDEN
+        if "business_ids" in shown:
+            shown["business_ids"] = self.business_ids(shown["business_ids"])
+        return shown
+
+    def business_ids(self, ids: Mapping[str, str]) -> dict[str, str]:
+        return {label: HIDDEN if label in self._labels else self.text(value) for label, value in ids.items()}
+
+    @property
+    def hides_errors(self) -> bool:
+        return _plain(ERROR_MESSAGE) in self._names
+
+    def _header(self, header: Header) -> Header:
+        return replace(header, value=self.text(header.value)) if isinstance(header.value, str) else header
+
+    def _covers(self, keys: tuple[str, ...]) -> bool:
+        starts = range(len(keys) + 1)
+        return any(keys[start : start + len(path)] == path for path in self._paths for start in starts)
+
+    def _body(self, body: bytes) -> bytes:
+        with suppress(ValueError):
+            return json_text.dump(self._node(json_text.load(body), ())).encode()
+        with suppress(UnicodeDecodeError):
+            text = body.decode("utf-8-sig")
+            if text.lstrip().startswith("<") and () not in self._paths:
+                return self._xml(text).encode()
+        return HIDDEN_BODY if body and self._paths else body
+
+    def _node(self, node: Any, keys: tuple[str, ...]) -> Any:
+        if self._covers(keys) or (keys and _plain(keys[-1]) in self._names):
+            self._learn(node)
+            return HIDDEN
+        if isinstance(node, dict):
+            return {key: self._node(value, (*keys, key.lower())) for key, value in node.items()}
+        if isinstance(node, list):
+            return [self._node(each, keys) for each in node]
+        if isinstance(node, str) and node.lstrip().startswith(("{", "[", "<")):
+            return self._body(node.encode(errors="replace")).decode()
+        return node
+
+    def _learn(self, node: Any) -> None:
+        if isinstance(node, dict | list):
+            for child in node.values() if isinstance(node, dict) else node:
+                self._learn(child)
+        elif isinstance(node, str | json_text.Number):
+            self._values.add(str(node))
+
+    def _xml(self, text: str) -> str:
+        """By the last name of each path, as an element or an attribute. An unclosed one hides the rest."""
+
+        def hide(found: re.Match[str]) -> str:
+            self._values.add(found[2].strip())
+            return found[1] + HIDDEN
+
+        for name in {re.escape(path[-1]) for path in self._paths}:
+            tag = rf"(?:[\w.-]{{1,64}}:)?{name}"
+            element = rf"(<{tag}(?:\s[^<>]*)?(?<!/)>)(.*?)(?=</{tag}\s*>|\Z)"
+            for pattern in (element, rf'(\s{tag}\s*=\s*")([^"]*)', rf"(\s{tag}\s*=\s*')([^']*)"):
+                text = re.sub(pattern, hide, text, flags=re.DOTALL | re.IGNORECASE)
+        return text
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\s_-]", "", name).lower()
+
+
+def _keys(path: Iterable[str | int]) -> tuple[str, ...]:
+    return tuple(step.lower() for step in path if isinstance(step, str))

@@ -1,0 +1,21 @@
+"""Reading a moment in time, as people and programs write it."""
+
+from datetime import datetime
+
+from redriver.core.selectors import as_number
+
+EXPECTED = "expected a time with Z or an offset, or an epoch time"
+_EARLIEST, _LATEST = 946_684_800, 4_102_444_800  # The years 2000 and 2100.
+
+
+def parse_time(text: str) -> float | None:
+    """Epoch seconds. A time with no zone is refused, since a guess could be hours out."""
+    if (number := as_number(text)) is not None:
+        seconds = float(number) / (1000 if number > _LATEST else 1)
+    else:
+        try:
+            moment = datetime.fromisoformat(text.strip().upper())
+        except ValueError:
+            return None
+        seconds = moment.timestamp() if moment.tzinfo else 0
+    return seconds if _EARLIEST <= seconds <= _LATEST else None
