@@ -43,6 +43,8 @@ def arrival_document(arrival: Arrival) -> dict[str, Any]:
             "failed_at": arrival.failed_at,
             "origin": arrival.origin,
             "transport": dict(arrival.transport),
+            "enqueued_before": arrival.enqueued_before,
+            "unsafe_to_retry": arrival.unsafe_to_retry,
         },
         "message": {
             **_body_document(message.body),
@@ -68,6 +70,8 @@ def read_arrival(document: Mapping[str, Any], what: str) -> Arrival:
             failed_at=found["failed_at"],
             origin=found["origin"],
             transport=found["transport"],
+            enqueued_before=found.get("enqueued_before"),
+            unsafe_to_retry=found.get("unsafe_to_retry"),
         )
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise FormatError(f"{what} is damaged: it holds no whole message") from error

@@ -4,6 +4,7 @@ import json
 from functools import cached_property
 from typing import Any
 
+from redriver.core.dialects.reading import AUTOMATIC, Reading
 from redriver.core.errors import NewerFormatError
 from redriver.core.message import ERROR_MESSAGE, ERROR_TYPE, RETRY_COUNT, STAMP, Arrival
 from redriver.core.selectors import Selector, as_number
@@ -21,8 +22,10 @@ class JsonNumber(str):
 class Failure:
     """Reading never raises. What could not be read is in `notes`, and ends up in the reason."""
 
-    def __init__(self, arrival: Arrival) -> None:
+    def __init__(self, arrival: Arrival, reading: Reading = AUTOMATIC) -> None:
         self.arrival = arrival
+        self.reading = reading
+        self.dialect = reading.dialect or "plain"
         self.notes: list[str] = []
         self.body_hash = digest(arrival.message.body)
         self._stale: tuple[str, ...] = ()
@@ -43,6 +46,10 @@ class Failure:
     @property
     def is_json(self) -> bool:
         return self._json is not _ABSENT
+
+    def read_as(self, reading: Reading) -> "Failure":
+        """For once routing has found the interface, whose own way of reading may differ."""
+        return self if reading == self.reading else Failure(self.arrival, reading)
 
     def value(self, selector: Selector) -> str | None:
         """The value as text, or None where the message has none."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from redriver.core.conditions import Condition
+from redriver.core.dialects.reading import AUTOMATIC, Reading
 from redriver.core.flow import DEFAULT_SHARES, DirectTarget, Flow, Priority
 from redriver.core.selectors import Selector
 
@@ -76,6 +77,7 @@ class Policy:
     sla: Sla = field(default_factory=Sla)
     start_from: float | None = None
     mask: tuple[Selector, ...] = ()
+    reading: Reading = AUTOMATIC
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,0 +1,1 @@
+"""What other systems write on a message that they fail. Each reader is pure, and never raises."""
