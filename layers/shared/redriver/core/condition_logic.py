@@ -1,0 +1,150 @@
+"""What can be proved of conditions without a message. Where in doubt, nothing is claimed."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from decimal import Decimal
+from itertools import combinations
+
+from redriver.core.conditions import COMPARISONS, Condition
+from redriver.core.selectors import as_number
+
+_IN_A_NUMBER = set("0123456789+-.eE*?")
+Bound = tuple[str, Decimal]
+
+
+def subject(condition: Condition) -> object:
+    """The same for every spelling of one path."""
+    selector = condition.selector
+    return selector.text if selector.path is None else selector.path
+
+
+def contradiction(conditions: Iterable[Condition]) -> Condition | None:
+    """A condition on a value that no message can have, given the others."""
+    return next((same[-1] for same in _by_subject(conditions).values() if not _can_hold(same)), None)
+
+
+def implies(known: Iterable[Condition], wanted: Iterable[Condition]) -> bool:
+    """Whether every message that meets all of `known` meets all of `wanted`."""
+    subjects = _by_subject(known)
+    return all(_implies(subjects.get(subject(each), []), each) for each in wanted)
+
+
+def _by_subject(conditions: Iterable[Condition]) -> dict[object, list[Condition]]:
+    found = defaultdict(list)
+    for each in conditions:
+        found[subject(each)].append(each)
+    return found
+
+
+def _can_hold(same: Sequence[Condition]) -> bool:
+    if not all(each.present for each in same):
+        return not any(each.present for each in same)
+    values = _values_left(same)
+    if values is not None:
+        return bool(values)
+    bounds = [bound for each in same for bound in each.bounds]
+    lists = [each.globs for each in same if each.globs]
+    if bounds and not all(any(map(_may_fit_a_number, globs)) for globs in lists):
+        return False
+    if not all(_leave_room(low, high) for low in bounds for high in bounds):
+        return False
+    return all(
+        any(_may_overlap(one, other) for one in ones for other in others)
+        for ones, others in combinations(lists, 2)
+    )
+
+
+def _implies(same: Sequence[Condition], wanted: Condition) -> bool:
+    if not any(each.present == wanted.present for each in same):
+        return False
+    if not wanted.present:
+        return True
+    values = _values_left(same)
+    if values is not None:
+        return all(_takes(wanted, value, surely=True) for value in values)
+    bounds = [bound for each in same for bound in each.bounds]
+    return (
+        not wanted.equals
+        and all(any(_is_within(bound, outer) for bound in bounds) for outer in wanted.bounds)
+        and (not wanted.globs or any(_all_within(each.globs or ("*",), wanted) for each in same))
+    )
+
+
+def _values_left(same: Sequence[Condition]) -> list[str] | None:
+    """None where no condition spells out every value that it takes."""
+    for each in same:
+        if listed := each.equals or (() if any(map(_has_wildcard, each.globs)) else each.globs):
+            return [value for value in listed if all(_takes(other, value, surely=False) for other in same)]
+    return None
+
+
+def _takes(condition: Condition, value: str, *, surely: bool) -> bool:
+    """In a body, 1 also stands for 1.0 and 1e0. `surely` asks about every spelling, and not just one."""
+    number = as_number(value)
+    if any(number is None or not COMPARISONS[name](number, bound) for name, bound in condition.bounds):
+        return False
+    equals, globs = condition.equals or (value,), condition.globs or ("*",)
+    if number is None or condition.selector.path is None:
+        return value in equals and any(_covers(pattern, value, is_pattern=False) for pattern in globs)
+    if surely:
+        return value in equals and any(pattern == value or set(pattern) == {"*"} for pattern in globs)
+    return number in map(as_number, equals) and any(
+        as_number(pattern) == number or (_has_wildcard(pattern) and _may_fit_a_number(pattern))
+        for pattern in globs
+    )
+
+
+def _all_within(patterns: Iterable[str], wanted: Condition) -> bool:
+    alone = Condition(wanted.selector, globs=wanted.globs)
+    return all(
+        any(_covers(outer, each, is_pattern=True) for outer in wanted.globs)
+        if _has_wildcard(each)
+        else _takes(alone, each, surely=True)
+        for each in patterns
+    )
+
+
+def _covers(pattern: str, text: str, *, is_pattern: bool) -> bool:
+    """Where the text is a pattern too, only a star can stand for its stars."""
+    if not _has_wildcard(pattern):
+        return pattern == text
+    reached = {0}
+    for mark in pattern:
+        if mark == "*":
+            reached = set(range(min(reached), len(text) + 1))
+        else:
+            steps = (at for at in reached if at < len(text) and not (is_pattern and text[at] == "*"))
+            reached = {at + 1 for at in steps if mark in ("?", text[at])}
+        if not reached:
+            return False
+    return len(text) in reached
+
+
+def _may_overlap(one: str, other: str) -> bool:
+    """False only where they begin, or end, with different characters."""
+    if as_number(one) is not None or as_number(other) is not None:
+        return True
+    return _begin_alike(one, other) and _begin_alike(one[::-1], other[::-1])
+
+
+def _begin_alike(one: str, other: str) -> bool:
+    pairs = zip(one.partition("*")[0], other.partition("*")[0], strict=False)
+    return all(mine == theirs or "?" in (mine, theirs) for mine, theirs in pairs)
+
+
+def _leave_room(low: Bound, high: Bound) -> bool:
+    if not (low[0].startswith("g") and high[0].startswith("l")):
+        return True
+    return low[1] < high[1] or (low[1] == high[1] and (low[0], high[0]) == ("gte", "lte"))
+
+
+def _is_within(bound: Bound, outer: Bound) -> bool:
+    return bound == outer or (bound[0][0] == outer[0][0] and COMPARISONS[outer[0]](bound[1], outer[1]))
+
+
+def _has_wildcard(pattern: str) -> bool:
+    return "*" in pattern or "?" in pattern
+
+
+def _may_fit_a_number(pattern: str) -> bool:
+    return all(mark in _IN_A_NUMBER or mark.isspace() for mark in pattern)
