@@ -6,8 +6,9 @@ from itertools import count
 
 import pytest
 
-from redriver.core.message import Outgoing
+from redriver.core.message import Header, Message, Outgoing
 from redriver.core.stamp import parse_stamp
+from tests.support.memory import MemoryBroker
 from tests.support.world import figures
 
 TEXT = '{"name": "Zoë \U0001f600"}'.encode()
@@ -34,6 +35,28 @@ class SqsRig:
         ]
 
 
+class MemoryRig:
+    def __init__(self, broker):
+        self._broker = broker
+
+    def queue(self, label):
+        return label
+
+    def put(self, queue, messages):
+        for body, attributes in messages:
+            headers = {
+                name: Header("Number" if isinstance(value, int) else "String", value)
+                for name, value in attributes.items()
+            }
+            self._broker.put(queue, Message(body, headers))
+
+    def take_all(self, queue):
+        return [
+            (each.message.body, {name: header.value for name, header in each.message.headers.items()})
+            for each in self._broker.take(queue, 1000)
+        ]
+
+
 class Flow:
     """The interface `orders` on one broker."""
 
@@ -57,8 +80,12 @@ class Flow:
         return self.rig.take_all(self.source)
 
 
-@pytest.fixture(params=["sqs", "rabbit", "activemq"])
-def flow(request, world):
+@pytest.fixture(params=["sqs", "rabbit", "activemq", "memory"])
+def flow(request, world, monkeypatch):
+    if request.param == "memory":
+        broker = MemoryBroker(world.clock)
+        monkeypatch.setattr("redriver.wiring.SqsBroker", lambda *_: broker)
+        return Flow(world, "sqs", MemoryRig(broker))
     if request.param == "sqs":
         return Flow(world, "sqs", SqsRig(world))
     rig = request.getfixturevalue(request.param)

@@ -1,20 +1,23 @@
 """The ports in memory, for scenarios that are too large for the embedded AWS."""
 
 import heapq
+import math
 import threading
 from collections import Counter, defaultdict
 from dataclasses import replace
-from itertools import count
+from itertools import count, islice, takewhile
 
 import yaml
+from sortedcontainers import SortedDict, SortedList
 
 from redriver.aws import Clients
 from redriver.config.file import parse_config
 from redriver.core.errors import ConflictError, NotFoundError
 from redriver.core.flow import Verdict
-from redriver.core.keys import shard_of
+from redriver.core.indexes import due_place, listing_place
+from redriver.core.keys import LAST_PLACE, place
 from redriver.core.message import STAMP, Arrival, Header, Message, Queue
-from redriver.core.records import Entry, Group, Lane
+from redriver.core.records import Entry
 from redriver.ports import BATCH_SIZE, Stored
 from redriver.services import lookup
 from redriver.services.drain import Limits, drain
@@ -22,13 +25,16 @@ from redriver.services.run import Stack
 from redriver.stores.secrets import SecretsManager
 from redriver.targets.http import HttpTarget
 
+VISIBILITY_SECONDS = 30
+
 
 class MemoryLedger:
     def __init__(self):
         self._lock = threading.Lock()
         self._partitions = defaultdict(dict)
-        self._due = defaultdict(dict)
-        self._totals = Counter()
+        self._due = defaultdict(SortedList)
+        self._listing = defaultdict(SortedList)
+        self._totals = defaultdict(Counter)
         self._revisions = count()
 
     def probe(self):
@@ -42,111 +48,162 @@ class MemoryLedger:
         with self._lock:
             if any(write.revision != getattr(self._get(write.key), "revision", None) for write in writes):
                 raise ConflictError("another worker changed the ledger first")
-            for key, record in [
-                *((each.key, each.record) for each in writes),
-                *((each.key, each) for each in notes),
-            ]:
-                self._put(key, record)
-            self._totals.update(totals)
+            for write in writes:
+                self._put(write.key, write.record)
+            for note in notes:
+                self._put(note.key, note)
+            for total, amount in totals.items():
+                self._totals[total.interface][total] += amount
 
     def partition(self, name):
         with self._lock:
-            return iter(sorted(self._partitions[name].items()))
+            return iter(sorted(self._partitions.get(name, {}).items()))
 
-    def due(self, lane, shard, *, until=None, page=100, latest_first=False):
-        with self._lock:
-            found = [(at, key) for key, at in self._due[lane, shard].items() if until is None or at <= until]
-        return iter(sorted(found, reverse=latest_first))
+    def due(self, lane, shard, *, since=None, until=None, page=100, latest_first=False):
+        low, high = (since or 0,), (math.inf if until is None else math.nextafter(until, math.inf),)
+        return (row for row, _ in self._scan(self._due, (lane, shard), low, high, page, latest_first))
+
+    def listed(self, state, *, after="", before=LAST_PLACE, page=250):
+        for _, record in self._scan(self._listing, state, (f"{after}\0",), (before,), page):
+            if isinstance(record, Entry):
+                yield replace(record, payload=None) if record.payload else record
+
+    def tracks(self, interface, since, before, *, breached):
+        low, high = (place(interface, since),), (place(interface, before),)
+        return (track for _, track in self._scan(self._listing, "breached" if breached else "sla", low, high))
 
     def totals(self, interface):
         with self._lock:
-            return {total: amount for total, amount in self._totals.items() if total.interface == interface}
+            return dict(self._totals[interface])
+
+    def _scan(self, index, name, low, high, page=250, reverse=False):
+        """A page at a time, as DynamoDB does, so the caller may write between rows."""
+        while True:
+            with self._lock:
+                rows = islice(index[name].irange(low, high, (False, False), reverse), page)
+                found = [(row, self._get(row[1]).record) for row in rows]
+            yield from found
+            if len(found) < page:
+                return
+            low, high = (low, found[-1][0]) if reverse else (found[-1][0], high)
 
     def _get(self, key):
         return self._partitions.get(key.partition, {}).get(key)
 
     def _put(self, key, record):
-        if (old := self._partitions[key.partition].pop(key, None)) and _is_due(old.record):
-            del self._due[_lane(old.record)][key]
+        partition = self._partitions[key.partition]
+        if old := partition.pop(key, None):
+            for index, row in self._rows(key, old.record):
+                index.remove(row)
         if record:
-            self._partitions[key.partition][key] = Stored(record, str(next(self._revisions)))
-        if _is_due(record):
-            self._due[_lane(record)][key] = record.due_at
+            partition[key] = Stored(record, str(next(self._revisions)))
+            for index, row in self._rows(key, record):
+                index.add(row)
 
-
-def _is_due(record):
-    return isinstance(record, Group) or (
-        isinstance(record, Entry) and record.state == "held" and not record.group
-    )
-
-
-def _lane(record):
-    return Lane(record.interface, record.priority), shard_of(record.id)
+    def _rows(self, key, record):
+        if due := due_place(record):
+            yield self._due[due.lane, due.shard], (due.at, key)
+        if listing := listing_place(record):
+            yield self._listing[listing.state], (listing.place, key)
 
 
 class MemoryBucket:
     def __init__(self):
-        self._objects = {}
+        self._lock = threading.Lock()
+        self._objects = SortedDict()
 
     def probe(self):
         pass
 
     def create(self, key, data):
-        return self._objects.setdefault(key, data) is data
+        with self._lock:
+            is_new = key not in self._objects
+            self._objects.setdefault(key, data)
+            return is_new
 
     def get(self, key):
-        if key not in self._objects:
-            raise NotFoundError(key)
-        return self._objects[key]
+        try:
+            return self._objects[key]
+        except KeyError:
+            raise NotFoundError(f"{key} does not exist") from None
 
     def delete(self, key):
-        self._objects.pop(key, None)
+        with self._lock:
+            self._objects.pop(key, None)
+
+    def keys(self, prefix, *, after="", limit=None):
+        with self._lock:
+            later = self._objects.irange(max(prefix, f"{after}\0"))
+            return list(islice(takewhile(lambda key: key.startswith(prefix), later), limit))
 
 
 class MemoryBroker:
-    """Standard queues with native delays."""
+    """Standard queues with native delays. What is received and not settled comes back after 30 s."""
 
     def __init__(self, clock):
         self._clock = clock
         self._lock = threading.Lock()
         self._queues = defaultdict(list)
+        self._in_flight = defaultdict(dict)
         self._ids = count()
 
     def put(self, queue, message, visible_at=None):
-        now = self._clock.now()
+        at = max(self._clock.now(), visible_at or 0)
         with self._lock:
-            heapq.heappush(self._queues[queue], (max(now, visible_at or 0), next(self._ids), message))
+            heapq.heappush(self._queues[queue], (at, next(self._ids), message))
 
     def take(self, queue, most):
-        now, taken = self._clock.now(), []
-        with self._lock:
-            waiting = self._queues[queue]
-            while waiting and waiting[0][0] <= now and len(taken) < most:
-                at, number, message = heapq.heappop(waiting)
-                taken.append(Arrival("sqs", queue, str(number), message, now, enqueued_at=at, failed_at=at))
+        """Receives and acknowledges."""
+        taken = self._receive(queue, most)
+        self.settle(taken, [])
         return taken
 
     def describe(self, queue):
         return Queue(queue, max_delay_seconds=900)
 
     def depth(self, queue):
-        return len(self._queues[queue.address])
+        return len(self._queues[queue.address]) + len(self._in_flight[queue.address])
 
     def receive(self, queue, wait_seconds):
-        return self.take(queue.address, BATCH_SIZE)
+        return self._receive(queue.address, BATCH_SIZE)
 
     def send(self, queue, messages):
         for each in messages:
-            headers = {**each.message.headers, STAMP: Header("String", each.stamp)}
-            self.put(queue.address, replace(each.message, headers=headers), each.due_at)
+            stamp = {STAMP: Header("String", each.stamp)} if each.stamp else {}
+            self.put(
+                queue.address, replace(each.message, headers={**each.message.headers, **stamp}), each.due_at
+            )
         return {}
 
     def settle(self, done, given_back):
-        for each in given_back:
-            self.put(each.queue, each.message)
+        with self._lock:
+            for each in done:
+                self._in_flight[each.queue].pop(each.handle, None)
+            for each in given_back:
+                self._give_back(each.queue, each.handle)
 
     def close(self):
         pass
+
+    def _receive(self, queue, most):
+        now, taken = self._clock.now(), []
+        with self._lock:
+            waiting, in_flight = self._queues[queue], self._in_flight[queue]
+            for number in [number for number, (until, _) in in_flight.items() if until <= now]:
+                self._give_back(queue, number)
+            while waiting and waiting[0][0] <= now and len(taken) < most:
+                at, number, message = row = heapq.heappop(waiting)
+                in_flight[number] = (now + VISIBILITY_SECONDS, row)
+                taken.append(
+                    Arrival(
+                        "sqs", queue, str(number), message, now, enqueued_at=at, failed_at=at, handle=number
+                    )
+                )
+        return taken
+
+    def _give_back(self, queue, number):
+        if found := self._in_flight[queue].pop(number, None):
+            heapq.heappush(self._queues[queue], found[1])
 
 
 class Answering:
