@@ -48,8 +48,8 @@ def test_drain_list_show_replay(world, file):
     )
     assert rows[0]["id"] in world.cli("list").stdout
     assert as_json(world.cli("show", rows[0]["id"], "--json"))["message"]["body"] == "bad 1"
-    assert as_json(world.cli("groups", "--json")) == [
-        {"interface": "orders", "cause": "MappingError: no sku in line #", "count": 2}
+    assert [(each["cause"], each["count"]) for each in as_json(world.cli("groups", "--json"))] == [
+        ("MappingError: no sku in line #", 2)
     ]
     assert world.cli("replay", "--all").exit_code == 2
     assert as_json(world.cli(*config, "replay", "--all", "--yes", "--json"))["replayed"] == 2

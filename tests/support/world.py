@@ -168,7 +168,7 @@ class World:
         return [documents.summary(entry) for entry in lookup.listed(self.application.stack, state)]
 
     def show(self, wanted):
-        return lookup.show(self.application.stack, wanted)
+        return lookup.show(self.application.stack, self.application.configuration(lambda _: None), wanted)
 
     def books(self):
         """The ledger's totals that are not zero, over all interfaces."""

@@ -7,17 +7,19 @@ from typing import Any
 import click
 
 from redriver.cli import output
+from redriver.cli.selecting import interface_option, selection_options
 from redriver.cli.session import Session, configuration, global_options, pass_session
-from redriver.core import documents
-from redriver.core.errors import ConfigError, FormatError
+from redriver.core.errors import ConfigError
 from redriver.core.indexes import STORED_STATES
+from redriver.core.selection import Selection
 from redriver.core.text import escaped, iso_time
-from redriver.services import lookup
+from redriver.services import find, lookup
+from redriver.services.causes import causes
 from redriver.services.drain import Limits
 from redriver.services.replay import ReplayReport, replay_all, replay_ids
 from redriver.services.run import Run
 
-interface_option = click.option("--interface", metavar="NAME", help="Only this interface.")
+TABLE_ROWS = 100
 
 
 @click.command()
@@ -40,36 +42,48 @@ def drain(session: Session, seconds: float | None) -> None:
 
 @click.command("list")
 @click.option("--state", type=click.Choice(STORED_STATES), default="parked", show_default=True)
-@interface_option
-@click.option("--limit", type=click.IntRange(1), help="At most this many.")
+@selection_options
+@click.option(
+    "--limit", type=click.IntRange(1), help=f"At most this many. Default: {TABLE_ROWS}, or all with --json."
+)
+@click.option("--after", metavar="PLACE", default="", help="Go on from where the last page ended.")
 @global_options
 @pass_session
-def list_messages(session: Session, state: str, interface: str | None, limit: int | None) -> None:
-    """List parked, held or discarded messages, by interface and oldest first."""
-    application = session.application()
-    found = list(islice(lookup.listed(application.stack, state, interface), limit))
-    if (
-        interface
-        and not found
-        and interface not in lookup.known_interfaces(application.stack, configuration(application))
-    ):
-        output.warn(f"no interface is named {interface}")
-    unreadable = [each for each in found if isinstance(each, FormatError)]
-    rows = [documents.summary(each) for each in found if not isinstance(each, FormatError)]
-    when = "due_at" if state == "held" else "at"
+def list_messages(session: Session, selection: Selection, limit: int | None, after: str) -> None:
+    """Find parked, held or discarded messages, by interface and oldest first.
+
+    \b
+      redriver list --interface orders --since 2h --error-type 'Timeout*'
+      redriver list --state held --business-id A-1005
+      redriver list --attribute '$.customer.country=NL' --text 'no such SKU'
+    """
+    size = limit or (sys.maxsize - 1 if session.as_json else TABLE_ROWS)
+    with session.run_on_store() as run:
+        found = find.page(run, selection, after=after, size=size, most_examined=sys.maxsize)
+        name = selection.interface
+        if name and not found.entries and name not in lookup.known_interfaces(run.stack, run.config):
+            output.warn(f"no interface is named {name}")
+    rows = [find.row(run.config, each) for each in found.entries]
+    when = "due_at" if selection.state == "held" else "seen_at"
 
     def show() -> None:
         if not rows:
-            output.say(f"No message is {state}.")
+            output.say(
+                f"No message is {selection.state}."
+                if selection.is_everything
+                else f"No {selection.state} message matches."
+            )
             return
         columns = ("id", "interface", when, "attempts", "error_type", "reason")
         cells = ([*(row[name] for name in columns), output.labelled(row["business_ids"])] for row in rows)
         output.table([*columns, "business_ids"], cells)
 
     session.report(rows, show)
-    for error in unreadable:
+    if found.next:
+        output.note(f"There are more: add --after '{found.next}'")
+    for error in found.unreadable:
         output.note(f"error: {error}")
-    sys.exit(1 if unreadable else 0)
+    sys.exit(1 if found.unreadable else 0)
 
 
 @click.command()
@@ -77,8 +91,13 @@ def list_messages(session: Session, state: str, interface: str | None, limit: in
 @global_options
 @pass_session
 def show(session: Session, message_id: str) -> None:
-    """Show one message and its history."""
-    shown = lookup.show(session.application().stack, message_id)
+    """Show one message and its history.
+
+    \b
+      redriver show 7ce506f463def41b196d382c --json | jq -r .message.body
+    """
+    with session.run_on_store() as run:
+        shown = lookup.show(run.stack, run.config, message_id)
     session.report(shown, lambda: _print_message(shown))
 
 
@@ -134,16 +153,27 @@ def status(session: Session) -> None:
 
 
 @click.command()
+@interface_option
 @global_options
 @pass_session
-def groups(session: Session) -> None:
-    """Count parked messages by cause."""
-    application = session.application()
-    rows = lookup.causes(application.stack, configuration(application))
-    columns = ("count", "interface", "cause")
-    cells = [[row[name] for name in columns] for row in rows]
+def groups(session: Session, interface: str | None) -> None:
+    """Count parked messages by cause, with ids, numbers and times masked.
+
+    \b
+      redriver groups
+      redriver replay --group 3fa1c09b2e --canary
+    """
+    with session.run_on_store() as run:
+        rows = causes(run, Selection(interface=interface).interface)
+    columns = ("count", "interface", "cause", "first_seen", "last_seen")
+    cells = [[row["id"], *(row[name] for name in columns), (row["sample"] or {}).get("id")] for row in rows]
     session.report(
-        rows, lambda: output.table(columns, cells) if rows else output.say("No message is parked.")
+        rows,
+        lambda: (
+            output.table(("group", *columns, "sample"), cells)
+            if rows
+            else output.say("No message is parked.")
+        ),
     )
 
 
@@ -152,7 +182,7 @@ def _print_message(shown: dict[str, Any]) -> None:
     fields["business_ids"] = output.labelled(shown["business_ids"])
     fields["group"] = shown.get("message", {}).get("group")
     for name, value in fields.items():
-        if value not in (None, ""):
+        if value not in (None, "") and value is not False:
             output.say(f"{name:<13}{escaped(str(value))}")
     output.say()
     columns = ("failures", "outcome", "rule", "reason", "error_type", "error_text")

@@ -13,6 +13,7 @@ from rich.text import Text
 from redriver.core.text import escaped
 
 _PIPE_WIDTH = 240
+_ID_WIDTHS = {"id": 24, "sample": 24, "group": 10, "job": 20}
 
 
 def print_json(value: object) -> None:
@@ -34,7 +35,7 @@ def warn(text: str) -> None:
 def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     # An id that is cut or folded cannot be copied.
     columns = (
-        Column(name, overflow="fold", no_wrap=name == "id", min_width=24 if name == "id" else None)
+        Column(name, overflow="fold", no_wrap=name in _ID_WIDTHS, min_width=_ID_WIDTHS.get(name))
         for name in headings
     )
     grid = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)

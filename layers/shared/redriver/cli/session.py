@@ -12,8 +12,11 @@ import click
 from redriver.aws import Clients
 from redriver.cli import output
 from redriver.config.file import load_config_file
+from redriver.core.errors import ConfigError
 from redriver.core.policy import Configuration
 from redriver.ports import Clock
+from redriver.services.run import Run
+from redriver.services.tally import Tally
 from redriver.wiring import Application, stack_variables
 
 CommandT = TypeVar("CommandT", bound=Callable[..., Any])
@@ -34,6 +37,16 @@ class Session:
         clients = Clients()
         variables = stack_variables(self.stack, clients) if self.stack else os.environ
         return Application(variables, config=config, clock=self.clock, clients=clients)
+
+    def run_on_store(self) -> Run:
+        """For commands that send nothing, and so work before any configuration has been pushed."""
+        application = self.application()
+        stack = application.stack
+        try:
+            config = configuration(application)
+        except ConfigError:
+            config = Configuration({})
+        return Run(stack, config, Tally(), stack.clock.now())
 
     def report(self, value: object, show: Callable[[], None]) -> None:
         if self.as_json:

@@ -9,7 +9,8 @@ from itertools import islice
 import click
 
 from redriver.cli import output
-from redriver.cli.messages import finish_replay, interface_option
+from redriver.cli.messages import finish_replay
+from redriver.cli.selecting import interface_option
 from redriver.cli.session import Session, global_options, pass_session
 from redriver.core.sla_report import COLUMNS
 from redriver.services import sla_views

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 from redriver.core import documents
@@ -10,6 +10,8 @@ from redriver.core.errors import FormatError, NotFoundError
 from redriver.core.flow_records import Breaker, Valve
 from redriver.core.indexes import STORED_STATES
 from redriver.core.keys import REGISTRY, places_of
+from redriver.core.masking import Mask
+from redriver.core.message import Arrival
 from redriver.core.policy import UNMATCHED, Configuration
 from redriver.core.records import AlertTimer, Entry, Lane, Step, Story
 from redriver.core.text import iso_time, one_line
@@ -44,14 +46,23 @@ def find(stack: Stack, wanted: str) -> tuple[Story | None, Entry | None]:
     raise NotFoundError(f"no message has the id '{one_line(wanted, 64)}'; `redriver list` shows the ids")
 
 
-def show(stack: Stack, wanted: str) -> dict[str, Any]:
+def load_arrival(stack: Stack, entry: Entry) -> Arrival:
+    """Also for an entry from a listing, which leaves a held message's payload out."""
+    if entry.state == "held" and not entry.payload:
+        entry = Changes(stack.ledger).get(Entry, entry.key) or entry
+    return objects.load_arrival(stack.bucket, entry)
+
+
+def show(stack: Stack, config: Configuration, wanted: str) -> dict[str, Any]:
+    """The message as it may be shown, with configured fields masked."""
     story, entry = find(stack, wanted)
-    shown: dict[str, Any] = {}
+    mask = Mask(config.policy(next(each.interface for each in (entry, story) if each)))
+    shown: dict[str, Any] = {"masked": bool(mask)}
     if entry:
-        shown = documents.summary(entry) | {"object": entry.object_key}
+        shown |= documents.summary(entry) | {"object": entry.object_key, "job": entry.job}
         try:
-            document = objects.load_document(stack.bucket, entry)
-            shown |= {"arrival": document["arrival"], "message": document["message"]}
+            arrival = objects.load_arrival(stack.bucket, entry)
+            shown |= documents.arrival_document(replace(arrival, message=mask.message(arrival.message)))
         except NotFoundError as error:
             shown["missing"] = str(error)
     if story and not (entry and entry.state in STORED_STATES):
@@ -71,7 +82,7 @@ def show(stack: Stack, wanted: str) -> dict[str, Any]:
             "business_ids": story.business_ids,
         }
     steps = story.history if story else (entry.step,) if entry else ()
-    return shown | {"history": [asdict(step) for step in steps]}
+    return mask.fields(shown) | {"history": [mask.fields(asdict(step)) for step in steps]}
 
 
 def known_interfaces(stack: Stack, config: Configuration) -> list[str]:
@@ -131,14 +142,3 @@ def _flow_state(stack: Stack, config: Configuration, name: str) -> str | None:
         return "paused"
     tripped = (each.state for each in changes.readable(Breaker, keys) if each.state != "closed")
     return next((f"breaker {state}" for state in tripped if interface.flow.breaker), "running")
-
-
-def causes(stack: Stack, config: Configuration) -> list[dict[str, Any]]:
-    found = [
-        (count, interface, total.cause)
-        for interface in known_interfaces(stack, config)
-        for total, count in stack.ledger.totals(interface).items()
-        if total.cause and count > 0
-    ]
-    found.sort(key=lambda row: (-row[0], row[1:]))
-    return [{"interface": interface, "cause": cause, "count": count} for count, interface, cause in found]

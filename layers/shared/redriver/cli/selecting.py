@@ -1,0 +1,69 @@
+"""The options by which commands choose stored messages."""
+
+import re
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+import click
+
+from redriver.cli.session import Session
+from redriver.config.values import parse_duration
+from redriver.core.errors import ConfigError
+from redriver.core.selection import Selection, parse_attribute
+from redriver.core.text import one_line
+from redriver.core.times import parse_time
+from redriver.wiring import SystemClock
+
+interface_option = click.option("--interface", metavar="NAME", help="Only this interface.")
+_OPTIONS = (
+    click.option("--group", metavar="ID", help="Only this cause, from `redriver groups`."),
+    interface_option,
+    click.option("--since", metavar="TIME", help="Taken in since a time, a day in UTC, or so long ago: 2h."),
+    click.option("--until", metavar="TIME", help="Taken in up to then."),
+    click.option("--error-type", metavar="TYPE", help="* is any text."),
+    click.option("--rule", metavar="NAME", help="Decided by this rule."),
+    click.option("--business-id", metavar="VALUE", help="With this business id or tracking id."),
+    click.option(
+        "--attribute", "attributes", metavar="NAME=VALUE", multiple=True, help="NAME may be a JSON path."
+    ),
+    click.option("--text", metavar="TEXT", help="In the error, the body or an attribute."),
+)
+
+
+def selection_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives the command a `selection`, into which its own `state` and `ids` parameters go too."""
+
+    @wraps(command)
+    def with_selection(*arguments: Any, **options: Any) -> None:
+        now = (click.get_current_context().ensure_object(Session).clock or SystemClock()).now()
+        plain = ("state", "ids", "group", "interface", "error_type", "rule", "business_id", "text")
+        given = {name: options.pop(name) for name in plain if name in options}
+        # An unset shell variable must not widen a bulk action to everything.
+        for name, value in (given | options).items():
+            if value == "" and name in (*plain, "since", "until"):
+                raise ConfigError(f"--{name.replace('_', '-')} is empty")
+        selection = Selection(
+            **given,
+            since=moment(options.pop("since"), now),
+            until=moment(options.pop("until"), now, day_ends=True),
+            attributes=tuple(map(parse_attribute, options.pop("attributes"))),
+        )
+        command(*arguments, selection=selection, **options)
+
+    for option in reversed(_OPTIONS):
+        with_selection = option(with_selection)
+    return with_selection
+
+
+def moment(text: str | None, now: float, *, day_ends: bool = False) -> float | None:
+    if text is None:
+        return None
+    is_day = re.fullmatch(r"\d{4}-\d\d-\d\d", text)
+    at = parse_time(f"{text}T{'23:59:59.999999' if day_ends else '00:00'}Z" if is_day else text)
+    try:
+        return at or now - parse_duration(text)
+    except ValueError:
+        raise ConfigError(
+            f"cannot read the time '{one_line(text, 40)}': write 2026-12-25T08:00Z, 2026-12-25, or 2h (ago)"
+        ) from None
