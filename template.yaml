@@ -10,7 +10,7 @@ Metadata:
   AWS::CloudFormation::Interface:
     ParameterGroups:
       - Label: {default: Draining}
-        Parameters: [ScheduleMinutes, QueueArns, KmsKeyArns, EventSourceQueueArn]
+        Parameters: [ScheduleMinutes, QueueArns, KmsKeyArns, EventSourceQueueArn, PayloadBucketArns]
       - Label: {default: Amazon MQ and direct targets}
         Parameters: [SecretArns, FunctionArns, SubnetIds, SecurityGroupIds]
       - Label: {default: Alerts}
@@ -54,6 +54,14 @@ Parameters:
     Description: >-
       A retry queue whose failures are taken in as they arrive, and not at the next scheduled run.
       It must be in this region, with a visibility timeout of at least 30 seconds; 180 is better.
+  PayloadBucketArns:
+    Type: String
+    Default: ""
+    AllowedPattern: '(arn:[a-z-]+:s3:::[a-z0-9][a-z0-9.*?-]*(,(?!$)|$))*'
+    ConstraintDescription: must be S3 bucket ARNs with no path, separated by commas without spaces
+    Description: >-
+      ARNs of the buckets that payload_buckets names, separated by commas. The drain may read their
+      objects, to keep a copy of a parked message's payload.
   FunctionArns:
     Type: String
     Default: ""
@@ -171,6 +179,7 @@ Conditions:
   HasKmsKeyArns: !Not [!Equals [!Ref KmsKeyArns, ""]]
   HasSecretArns: !Not [!Equals [!Ref SecretArns, ""]]
   HasFunctionArns: !Not [!Equals [!Ref FunctionArns, ""]]
+  HasPayloadBucketArns: !Not [!Equals [!Ref PayloadBucketArns, ""]]
   HasEventSource: !Not [!Equals [!Ref EventSourceQueueArn, ""]]
   InVpc: !Not [!Equals [!Ref SubnetIds, ""]]
   HasAlertEmail: !Not [!Equals [!Ref AlertEmail, ""]]
@@ -654,6 +663,18 @@ Resources:
                     - sqs:ReceiveMessage
                     - sqs:SendMessage
                   Resource: !Split [",", !Ref QueueArns]
+                - !Ref AWS::NoValue
+              - !If
+                - HasPayloadBucketArns
+                - Sid: CopyPayloads
+                  Effect: Allow
+                  Action: s3:GetObject
+                  # Puts /* after each ARN.
+                  Resource: !Split
+                    - ","
+                    - !Sub
+                      - ${Arns}/*
+                      - Arns: !Join ["/*,", !Split [",", !Ref PayloadBucketArns]]
                 - !Ref AWS::NoValue
               - !If
                 - HasFunctionArns

@@ -82,6 +82,8 @@ class ResolvedStack:
                 return not self._resolve(condition)
             case "Fn::Split", [separator, text]:
                 return self._resolve(text).split(separator)
+            case "Fn::Join", [separator, parts]:
+                return separator.join(self._resolve(parts))
             case "Fn::Sub", str(text):
                 return self._substitute(text, {})
             case "Fn::Sub", [text, variables]:

@@ -21,6 +21,7 @@ def stack() -> ResolvedStack:
         KmsKeyArns=KEY,
         SecretArns=f"{SECRETS}mq/*",
         FunctionArns=f"{FUNCTIONS}stock",
+        PayloadBucketArns="arn:aws:s3:::big,arn:aws:s3:::huge",
         EventSourceQueueArn=f"{QUEUES}quotes-retry",
     )
 
@@ -57,6 +58,9 @@ def allows(policy: list[dict], action: str, resource: str) -> bool:
         ("DrainRole", "sqs:ReceiveMessage", "<DefaultRetryQueue.Arn>", "<DefaultSourceQueue.Arn>"),
         ("DrainRole", "s3:PutObject", f"{BUCKET}/discarded/a", f"{BUCKET}/config/a"),
         ("DrainRole", "s3:GetObject", f"{BUCKET}/config/a", f"{BUCKET}/parked/a"),
+        ("DrainRole", "s3:GetObject", "arn:aws:s3:::big/a", "arn:aws:s3:::bigger/a"),
+        ("DrainRole", "s3:GetObject", "arn:aws:s3:::huge/a", "arn:aws:s3:::huger/a"),
+        ("DrainRole", "s3:DeleteObject", f"{BUCKET}/held/a", "arn:aws:s3:::big/a"),
         ("DrainRole", "s3:DeleteObject", f"{BUCKET}/held/a", f"{BUCKET}/parked/a"),
         ("DrainRole", "dynamodb:Query", f"{TABLE}/index/due", f"{TABLE}/index/listing"),
         ("DrainRole", "kms:GenerateDataKey", KEY, f"{KEY}-2"),
