@@ -139,6 +139,31 @@ class Bucket(Protocol):
         """In order."""
 
 
+class Version(NamedTuple):
+    key: str
+    id: str
+    is_latest: bool
+    is_delete_marker: bool
+
+
+class Eraser(Protocol):
+    """What erasing alone needs. No function has these permissions."""
+
+    def search(self, texts: Collection[str]) -> list[tuple[Key, Stored]]:
+        """Reads the whole table, consistently, for the records in which one of these is a whole value."""
+
+    def forget_cause(self, interface: str, cause: str) -> bool:
+        """Deletes the totals that carry this text. False, and they stay, while they count a message."""
+
+    def versions(self, prefix: str) -> Iterator[Version]: ...
+
+    def get(self, version: Version) -> bytes:
+        """Raises `NotFoundError`."""
+
+    def purge(self, versions: Sequence[Version]) -> None:
+        """Deletes them for good."""
+
+
 class Notifier(Protocol):
     def publish(self, alert: Alert) -> None: ...
 

@@ -12,7 +12,7 @@ from redriver.core.errors import ConfigError, FormatError, StoreError
 from redriver.core.flow import DirectTarget
 from redriver.core.message import Arrival
 from redriver.core.policy import Configuration, MqBroker
-from redriver.ports import Broker, Bucket, Clock, Target
+from redriver.ports import Broker, Bucket, Clock, Eraser, Target
 from redriver.services.config_store import ConfigStore
 from redriver.services.drain import Limits, drain
 from redriver.services.event_source import take_event
@@ -20,6 +20,7 @@ from redriver.services.run import Run, Stack
 from redriver.services.sweep import SweepResult, sweep
 from redriver.services.tally import Tally
 from redriver.stores.dynamodb import DynamoLedger
+from redriver.stores.eraser import AwsEraser
 from redriver.stores.s3 import S3Bucket
 from redriver.stores.secrets import SecretsManager
 from redriver.stores.sns import SnsNotifier
@@ -79,6 +80,11 @@ class Application:
             retention=environment.retention,
             name=environment.stack_name,
         )
+
+    @cached_property
+    def eraser(self) -> Eraser:
+        table, bucket = map(self.environment.require, ("REDRIVER_TABLE", "REDRIVER_BUCKET"))
+        return AwsEraser(self._clients, table, bucket)
 
     @cached_property
     def _caller(self) -> str:

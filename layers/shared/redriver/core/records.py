@@ -235,6 +235,12 @@ class Slot:
     entry: str
     priority: str
     due_at: float
+    skips_to: int | None = None
+    """The next position in use, where the slots after this one have been erased."""
+
+    @property
+    def next_position(self) -> int:
+        return self.skips_to or self.position + 1
 
     @staticmethod
     def key_for(group_id: str, position: int) -> Key:

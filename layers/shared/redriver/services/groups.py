@@ -1,5 +1,6 @@
 """A group's waiting messages, as a sequence in the base table."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from redriver.core.errors import ConflictError
@@ -54,6 +55,28 @@ def follow_head(changes: Changes, entry: Entry) -> None:
         if slot is None:
             raise ConflictError(f"another worker has moved group {group.id} on")
         changes.delete(slot.key)
-        changes.put(
-            replace(group, head=slot.entry, priority=slot.priority, due_at=slot.due_at, front=group.front + 1)
-        )
+        front = slot.next_position
+        changes.put(replace(group, head=slot.entry, priority=slot.priority, due_at=slot.due_at, front=front))
+
+
+def leave(changes: Changes, entry: Entry, slots: Sequence[Slot]) -> None:
+    """Takes a held entry out from any place in its group. `slots` are the group's, in order, as just read."""
+    group = changes.get(Group, Group.key_for(entry.group)) if entry.group else None
+    if group is None:
+        return
+    if group.head == entry.id:
+        follow_head(changes, replace(entry, state="released"))
+        return
+    place = next((index for index, each in enumerate(slots) if each.entry == entry.id), None)
+    if place is None:
+        return
+    own = changes.get(Slot, slots[place].key)
+    if own and own.position == group.front:
+        changes.put(replace(group, front=own.next_position))
+    else:
+        ahead = (changes.get(Slot, each.key) for each in reversed(slots[:place]))
+        before = next(filter(None, ahead), None)
+        if own is None or before is None:
+            raise ConflictError(f"another worker has moved group {group.id} on")
+        changes.put(replace(before, skips_to=own.next_position))
+    changes.delete(own.key)

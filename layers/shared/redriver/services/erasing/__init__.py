@@ -1,0 +1,1 @@
+"""Erasing messages from the table, the bucket and the archive."""

@@ -1,0 +1,139 @@
+"""The eraser port on DynamoDB and S3."""
+
+import json
+from collections.abc import Collection, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from botocore.exceptions import ClientError
+
+from redriver.aws import Clients, error_code, translated
+from redriver.core.errors import NotFoundError, StoreError
+from redriver.core.keys import Key
+from redriver.core.text import digest
+from redriver.ports import Stored, Version
+from redriver.stores import items
+from redriver.stores.dynamodb import TOTALS_SHARDS
+
+SEGMENTS = 8
+# An expression may have 4 KB, and 300 operators and functions.
+MAX_TEXTS_IN_A_FILTER = 100
+MAX_DELETES = 1000
+FORGET_TRIES = 5
+
+
+class AwsEraser:
+    def __init__(self, clients: Clients, table: str, bucket: str) -> None:
+        self._clients = clients
+        self._table = table
+        self._bucket = bucket
+
+    def search(self, texts: Collection[str]) -> list[tuple[Key, Stored]]:
+        quoted = {json.dumps(text, ensure_ascii=False) for text in texts}
+        request: dict[str, Any] = {"TableName": self._table, "ConsistentRead": True}
+        if len(quoted) <= MAX_TEXTS_IN_A_FILTER:
+            values = {f":t{number}": {"S": text} for number, text in enumerate(quoted)}
+            request |= {
+                "FilterExpression": " OR ".join(f"contains(#d, {name})" for name in values),
+                "ExpressionAttributeNames": {"#d": "data"},
+                "ExpressionAttributeValues": values,
+            }
+
+        def scan(segment: int) -> list[tuple[Key, Stored]]:
+            paginator = self._clients.get("dynamodb").get_paginator("scan")
+            with translated(StoreError, f"search the table {self._table}"):
+                return [
+                    (items.item_key(item), items.from_item(item))
+                    for page in paginator.paginate(**request, Segment=segment, TotalSegments=SEGMENTS)
+                    for item in page["Items"]
+                    if "FilterExpression" in request or _has_any(item.get("data", {}).get("S", ""), texts)
+                ]
+
+        with ThreadPoolExecutor(SEGMENTS) as pool:
+            return [pair for found in pool.map(scan, range(SEGMENTS if texts else 0)) for pair in found]
+
+    def forget_cause(self, interface: str, cause: str) -> bool:
+        client = self._clients.get("dynamodb")
+        keys = [
+            items.key_item(Key(f"{items.TOTALS}{interface}#{shard}", f"cause#{digest(cause)}"))
+            for shard in range(TOTALS_SHARDS)
+        ]
+        request = {self._table: {"Keys": keys, "ConsistentRead": True}}
+        with translated(StoreError, f"erase from the table {self._table}"):
+            for _ in range(FORGET_TRIES):
+                response = client.batch_get_item(RequestItems=request)
+                if response.get("UnprocessedKeys"):
+                    continue
+                shards = response["Responses"].get(self._table, [])
+                if sum(int(each["n_parked"]["N"]) for each in shards):
+                    return False
+                try:
+                    # Counts that add up to nothing can go together, whatever other shards gain meanwhile.
+                    if shards:
+                        client.transact_write_items(TransactItems=list(map(self._delete_unchanged, shards)))
+                except ClientError as error:
+                    if error_code(error) != "TransactionCanceledException":
+                        raise
+                else:
+                    return True
+        return False
+
+    def versions(self, prefix: str) -> Iterator[Version]:
+        paginator = self._clients.get("s3").get_paginator("list_object_versions")
+        with translated(StoreError, f"list the versions under s3://{self._bucket}/{prefix}"):
+            for page in paginator.paginate(Bucket=self._bucket, Prefix=prefix):
+                for part in ("Versions", "DeleteMarkers"):
+                    for each in page.get(part, []):
+                        yield Version(each["Key"], each["VersionId"], each["IsLatest"], part != "Versions")
+
+    def get(self, version: Version) -> bytes:
+        client, name = self._clients.get("s3"), f"s3://{self._bucket}/{version.key}"
+        with translated(StoreError, f"read {name}"):
+            try:
+                found = client.get_object(Bucket=self._bucket, Key=version.key, VersionId=version.id)
+                return bytes(found["Body"].read())
+            except ClientError as error:
+                if error_code(error) in ("NoSuchKey", "NoSuchVersion"):
+                    raise NotFoundError(f"{name} no longer has that version") from error
+                raise
+
+    def purge(self, versions: Sequence[Version]) -> None:
+        # The latest go last, or a crash would bring an older version back to life.
+        for latest in (False, True):
+            doomed = [
+                {"Key": each.key, "VersionId": each.id} for each in versions if each.is_latest == latest
+            ]
+            for start in range(0, len(doomed), MAX_DELETES):
+                with translated(StoreError, f"erase from the bucket {self._bucket}"):
+                    response = self._clients.get("s3").delete_objects(
+                        Bucket=self._bucket,
+                        Delete={"Objects": doomed[start : start + MAX_DELETES], "Quiet": True},
+                    )
+                # The call succeeds even if every one of them was refused.
+                for failed in response.get("Errors", []):
+                    raise StoreError(f"cannot erase s3://{self._bucket}/{failed['Key']}: {failed['Code']}")
+
+    def _delete_unchanged(self, item: items.Item) -> dict[str, Any]:
+        return {
+            "Delete": {
+                "TableName": self._table,
+                "Key": items.key_item(items.item_key(item)),
+                "ConditionExpression": "n_parked = :count",
+                "ExpressionAttributeValues": {":count": item["n_parked"]},
+            }
+        }
+
+
+def _has_any(data: str, texts: Collection[str]) -> bool:
+    try:
+        level = [json.loads(data)]
+    except (ValueError, RecursionError):
+        return any(text in data for text in texts)
+    while level:
+        if any(isinstance(node, str) and node in texts for node in level):
+            return True
+        branches = (node.values() if isinstance(node, dict) else node for node in level)
+        level = [
+            child for node in branches if not isinstance(node, str | float | int | None) for child in node
+        ]
+    return False
