@@ -201,10 +201,11 @@ def test_an_interrupted_erasure_loses_no_other_line_and_is_finished_by_the_next(
     [wanted] = world.listed()
     [story] = [json.loads(line)["id"] for line in archived(world) if SECRET in line and "kept_as" in line]
 
-    with world.application.start_run() as run, pytest.raises(StoreError, match="laptop"):
+    with world.application.start_run() as run:
         erasure = Erasure(run, Dying(world.application.eraser, "purge", purges), [wanted["id"], story])
         erasure.find()
-        erasure.carry_out(audit.Operator("me"))
+        with pytest.raises(StoreError, match="laptop"):
+            erasure.carry_out(audit.Operator("me"))
     assert set(others) <= set(archived(world))
     erase(world, wanted["id"])
 

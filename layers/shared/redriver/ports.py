@@ -133,6 +133,9 @@ class Bucket(Protocol):
     def get(self, key: str) -> bytes:
         """Raises `NotFoundError`."""
 
+    def copy_from(self, bucket: str, source_key: str, key: str) -> None:
+        """Copies another bucket's object, without reading it here. Raises `NotFoundError`."""
+
     def delete(self, key: str) -> None: ...
 
     def keys(self, prefix: str, *, after: str = "", limit: int | None = None) -> list[str]:

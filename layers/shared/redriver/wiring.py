@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
+from typing import TYPE_CHECKING
 
 from redriver.aws import Clients, translated
 from redriver.brokers.sqs import SqsBroker
@@ -26,6 +27,9 @@ from redriver.stores.secrets import SecretsManager
 from redriver.stores.sns import SnsNotifier
 from redriver.targets.function import FunctionTarget, start_drain, start_worker
 from redriver.targets.http import HttpTarget
+
+if TYPE_CHECKING:
+    from redriver.services.account import Account
 
 # How long an event source's invocation stays for messages that are nearly due.
 EVENT_SECONDS = 5
@@ -80,6 +84,13 @@ class Application:
             retention=environment.retention,
             name=environment.stack_name,
         )
+
+    @cached_property
+    def account(self) -> "Account":
+        # Imported on use, since no function needs it.
+        from redriver.stores.account import AwsAccount
+
+        return AwsAccount(self._clients)
 
     @cached_property
     def eraser(self) -> Eraser:

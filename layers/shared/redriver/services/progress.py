@@ -1,7 +1,6 @@
 """How long work tells a front end where it is."""
 
-from collections.abc import Callable, Iterable, Iterator
-from itertools import islice
+from collections.abc import Callable, Iterator
 from typing import TypeAlias, TypeVar
 
 Progress: TypeAlias = Callable[[str, int, int | None], None]
@@ -13,14 +12,8 @@ def quiet(stage: str, done: int, total: int | None) -> None:
     """For a caller with nobody to tell."""
 
 
-def batches(items: Iterable[ItemT], size: int) -> Iterator[list[ItemT]]:
-    remaining = iter(items)
-    while batch := list(islice(remaining, size)):
-        yield batch
-
-
 def reported(items: list[ItemT], size: int, stage: str, progress: Progress) -> Iterator[list[ItemT]]:
-    """The same batches, each reported once its turn is over."""
+    """Batches, each reported once its turn is over."""
     for start in range(0, len(items), size):
         yield items[start : start + size]
         progress(stage, min(start + size, len(items)), len(items))

@@ -59,6 +59,21 @@ class S3Bucket:
                     raise NotFoundError(f"s3://{self._name}/{key} does not exist") from error
                 raise
 
+    def copy_from(self, bucket: str, source_key: str, key: str) -> None:
+        with translated(StoreError, f"copy a payload from the bucket {bucket}"):
+            try:
+                self._client.copy_object(
+                    Bucket=self._name,
+                    Key=key,
+                    CopySource={"Bucket": bucket, "Key": source_key},
+                    # Copying the tags would need more grants.
+                    TaggingDirective="REPLACE",
+                )
+            except ClientError as error:
+                if error_code(error) == "NoSuchKey":
+                    raise NotFoundError(f"the payload is no longer in the bucket {bucket}") from error
+                raise
+
     def delete(self, key: str) -> None:
         with translated(StoreError, f"delete s3://{self._name}/{key}"):
             self._client.delete_object(Bucket=self._name, Key=key)

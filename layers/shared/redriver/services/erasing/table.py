@@ -11,7 +11,8 @@ from redriver.ports import BATCH_SIZE, Eraser, Total
 from redriver.services import groups
 from redriver.services.changes import Changes
 from redriver.services.erasing.targets import Targets, cause_of, names_of
-from redriver.services.progress import Progress, batches, reported
+from redriver.services.find import batches
+from redriver.services.progress import Progress, reported
 from redriver.services.run import Run
 
 LEASE_WAIT_SECONDS = 60
