@@ -89,11 +89,11 @@ def test_a_replay_whose_send_fails_is_finished_by_the_drain(world):
     world.orders()
     park(world, "order")
     world.faults.fail_calls("SendMessageBatch")
-    [why] = world.replay_all().failures.values()
+    result = world.cli("replay", "--all", "--yes")
     world.faults.clear()
     world.drain()
 
-    assert "the drain will send it" in why
+    assert (result.exit_code, "It goes on with each run" in result.stdout) == (1, True)
     assert bodies(world.take()) == ["order"]
 
 

@@ -9,9 +9,10 @@ import os
 import sys
 
 from redriver.aws import Clients
+from redriver.core.selection import Selection
 from redriver.local.clock import ManualClock
 from redriver.services.drain import Limits
-from redriver.services.replay import replay_all
+from redriver.services.following import replay_here
 from redriver.wiring import Application
 
 
@@ -19,7 +20,7 @@ def work(request, clients):
     application = Application(request["variables"], clock=ManualClock(request["now"]), clients=clients)
     if request["action"] == "replay":
         with application.start_run() as run:
-            replay_all(run, None)
+            replay_here(run, Selection())
     else:
         application.drain(Limits(long_poll_seconds=1, intake_workers=1, release_workers=1))
 

@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from functools import cache
+from types import SimpleNamespace
 
 import yaml
 from click.testing import CliRunner
@@ -12,13 +13,14 @@ from redriver.cli.main import main
 from redriver.cli.session import Session
 from redriver.config.file import parse_config
 from redriver.core import documents
+from redriver.core.selection import Selection
 from redriver.core.stamp import parse_stamp
 from redriver.local.clock import ManualClock
 from redriver.local.provision import provision
-from redriver.services import lookup
+from redriver.services import jobs, lookup
 from redriver.services.config_store import ConfigStore
 from redriver.services.drain import Limits
-from redriver.services.replay import replay_all
+from redriver.services.following import replay_here
 from redriver.wiring import Application
 
 
@@ -162,7 +164,9 @@ class World:
     def replay_all(self):
         self.clock.advance(1)
         with self.application.start_run() as run:
-            return replay_all(run, None)
+            if not self.listed():
+                return None
+            return SimpleNamespace(**jobs.view(replay_here(run, Selection())))
 
     def listed(self, state="parked"):
         return [documents.summary(entry) for entry in lookup.listed(self.application.stack, state)]

@@ -135,7 +135,7 @@ def test_the_event_source_is_optional_and_deletes_only_what_was_settled():
 def test_the_cli_finds_in_the_outputs_what_the_functions_find_in_their_variables():
     stack = ResolvedStack(SlaRetentionDays="3", CounterRetentionDays="40", DiscardRetentionDays="5")
     from_outputs = {variable: stack.outputs[output] for output, variable in OUTPUT_VARIABLES.items()}
-    del from_outputs["REDRIVER_GRANTED_QUEUES"]
+    del from_outputs["REDRIVER_GRANTED_QUEUES"], from_outputs["REDRIVER_DRAIN_FUNCTION"]
     assert stack["SweepFunction"]["Environment"]["Variables"] == from_outputs | {"REDRIVER_STACK": STACK_NAME}
 
 

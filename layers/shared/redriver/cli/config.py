@@ -1,15 +1,22 @@
 """`redriver config`."""
 
+import difflib
+from dataclasses import replace
 from pathlib import Path
 
 import click
 
 from redriver.cli import output
+from redriver.cli.changing import change_options
 from redriver.cli.session import Session, global_options, pass_session
 from redriver.config.file import LoadedConfig, load_config_file
 from redriver.config.grants import queues_not_granted
 from redriver.config.schema import json_schema
+from redriver.core import rule_checks
 from redriver.core.errors import FormatError, NotFoundError, StoreError
+from redriver.core.policy import Configuration
+from redriver.core.text import digest
+from redriver.services import audit
 from redriver.services.config_store import ConfigStore, Revision
 from redriver.wiring import Application
 
@@ -27,26 +34,35 @@ def config() -> None:
 @global_options
 @pass_session
 def check(session: Session, file: Path | None) -> None:
-    """Validate FILE (default: --config, or redriver.yaml). Needs no AWS access."""
-    names = list(_load(session, file).configuration.interfaces)
+    """Validate FILE (default: --config, or redriver.yaml), and warn of rules that can never match.
+
+    \b
+      redriver config check orders.yaml
+    """
+    checked = _load(session, file).configuration
+    names, warnings = list(checked.interfaces), rule_checks.warnings(checked)
+    for warning in warnings:
+        output.warn(warning)
     session.report(
-        {"valid": True, "interfaces": names}, lambda: output.say(f"Valid. Interfaces: {', '.join(names)}")
+        {"valid": True, "interfaces": names, "warnings": warnings},
+        lambda: output.say(f"Valid. Interfaces: {', '.join(names)}"),
     )
 
 
 @config.command()
 @_file_argument
+@change_options
 @global_options
 @pass_session
-def push(session: Session, file: Path | None) -> None:
-    """Validate FILE and put it in force from the next run."""
+def push(session: Session, file: Path | None, dry_run: bool, why: str | None) -> None:
+    """Validate FILE and put it in force from the next run.
+
+    \b
+      redriver config push orders.yaml --dry-run
+      redriver config push orders.yaml --why 'retry timeouts for longer'
+    """
     loaded = _load(session, file)
-    application = session.application(use_config_file=False)
-    store = ConfigStore(application.bucket)
-    previous = _previous(store)
-    _announce(
-        session, application, store.push(loaded.text, loaded.settings, application.clock.now()), previous
-    )
+    _put_in_force(session, Revision(0, "", loaded.text, loaded.settings), dry_run, why)
 
 
 @config.command()
@@ -82,14 +98,17 @@ def history(session: Session, limit: int) -> None:
 
 @config.command()
 @click.argument("revision", required=False, type=click.IntRange(1))
+@change_options
 @global_options
 @pass_session
-def rollback(session: Session, revision: int | None) -> None:
-    """Put REVISION in force again (default: the one before the current)."""
-    application = session.application(use_config_file=False)
-    store = ConfigStore(application.bucket)
-    previous = _previous(store)
-    _announce(session, application, store.rollback(revision, application.clock.now()), previous)
+def rollback(session: Session, revision: int | None, dry_run: bool, why: str | None) -> None:
+    """Put REVISION in force again (default: the one before the current).
+
+    \b
+      redriver config rollback --why 'revision 7 parks good orders'
+    """
+    target = ConfigStore(session.application(use_config_file=False).bucket).earlier(revision)
+    _put_in_force(session, replace(target, restores=target.restores or target.revision), dry_run, why)
 
 
 @config.command()
@@ -125,28 +144,58 @@ def _facts(revision: Revision) -> dict[str, object]:
     }
 
 
-def _announce(
-    session: Session, application: Application, revision: Revision, previous: Revision | None
-) -> None:
-    config, environment = revision.configuration(), application.environment
+def _put_in_force(session: Session, new: Revision, dry_run: bool, why: str | None) -> None:
+    application = session.application(use_config_file=False)
+    stack, store = application.stack, ConfigStore(application.bucket)
+    previous, proposed = _previous(store), new.configuration()
+    warnings = _warnings(application, proposed, previous)
+    if dry_run:
+        before = previous.text.splitlines() if previous else []
+        lines = list(difflib.unified_diff(before, new.text.splitlines(), lineterm=""))[2:]
+        facts: dict[str, object] = {"interfaces": list(proposed.interfaces), "differences": lines}
+        text = "Dry run: nothing was pushed."
+        if not session.as_json:
+            output.differences(lines, err=False)
+    else:
+        details = {
+            "replaces": previous and previous.revision,
+            "restores": new.restores,
+            "hash": digest(new.text),
+        }
+        audit.record(
+            stack, audit.operator(stack, why), "config rollback" if new.restores else "config push", details
+        )
+        revision = store.push(new.text, new.settings, application.clock.now(), new.restores)
+        warnings += _subscribe(application, proposed)
+        restores = f", a copy of revision {revision.restores}," if revision.restores else ""
+        facts, text = (
+            _facts(revision),
+            f"Revision {revision.revision}{restores} is in force from the next run.",
+        )
+    for warning in warnings:
+        output.warn(warning)
+    session.report(facts | {"warnings": warnings, "dry_run": dry_run}, lambda: output.say(text))
+
+
+def _warnings(application: Application, proposed: Configuration, previous: Revision | None) -> list[str]:
+    environment = application.environment
     warnings = [
         f"the interface {name} is gone: the next run parks the messages that it holds"
-        for name in (previous.settings["interfaces"] if previous else ())
-        if name not in config.interfaces
+        for name in (previous.configuration().interfaces if previous else ())
+        if name not in proposed.interfaces
     ]
     if (granted := environment.granted_queues) is not None:
-        missing = queues_not_granted(config, granted, environment.require("REDRIVER_TOPIC_ARN"))
+        missing = queues_not_granted(proposed, granted, environment.require("REDRIVER_TOPIC_ARN"))
         warnings += [f"the stack is not granted {arn}: add it to QueueArns and deploy" for arn in missing]
-    policies = (config.defaults, *(each.policy for each in config.interfaces.values()))
+    return warnings + rule_checks.warnings(proposed)
+
+
+def _subscribe(application: Application, proposed: Configuration) -> list[str]:
+    policies = (proposed.defaults, *(each.policy for each in proposed.interfaces.values()))
     try:
         new = application.stack.notifier.subscribe(
             {to for each in policies for to in each.alerting.recipients}
         )
-        warnings += [f"{address} gets no alerts until it confirms the e-mail from SNS" for address in new]
     except StoreError as error:
-        warnings.append(f"{error}; push again to subscribe them")
-    for warning in warnings:
-        output.warn(warning)
-    restores = f", a copy of revision {revision.restores}," if revision.restores else ""
-    text = f"Revision {revision.revision}{restores} is in force from the next run."
-    session.report(_facts(revision) | {"warnings": warnings}, lambda: output.say(text))
+        return [f"{error}; push again to subscribe them"]
+    return [f"{address} gets no alerts until it confirms the e-mail from SNS" for address in new]

@@ -3,32 +3,52 @@
 import click
 
 from redriver.cli import output
+from redriver.cli.changing import change_options
 from redriver.cli.session import Session, global_options, pass_session
-from redriver.services.breakers import set_paused
+from redriver.services import audit
+from redriver.services.breakers import interfaces_named, set_paused
 
 _names_argument = click.argument("names", metavar="NAME...", nargs=-1, required=True)
 
 
 @click.command()
 @_names_argument
+@change_options
 @global_options
 @pass_session
-def pause(session: Session, names: tuple[str, ...]) -> None:
-    """Stop sending for these interfaces or receivers. Failures are still taken in, and held."""
-    with session.application().start_run() as run:
-        paused = set_paused(run, names, paused=True)
-    session.report({"paused": paused}, lambda: output.say(f"Paused: {', '.join(paused)}"))
+def pause(session: Session, names: tuple[str, ...], dry_run: bool, why: str | None) -> None:
+    """Stop sending for these interfaces or receivers. Failures are still taken in, and held.
+
+    \b
+      redriver pause erp --why 'upgrade until 06:00'
+    """
+    _set(session, "pause", names, dry_run, why)
 
 
 @click.command()
 @_names_argument
+@change_options
 @global_options
 @pass_session
-def resume(session: Session, names: tuple[str, ...]) -> None:
-    """Send again for these interfaces or receivers, and close their breakers."""
+def resume(session: Session, names: tuple[str, ...], dry_run: bool, why: str | None) -> None:
+    """Send again for these interfaces or receivers, and close their breakers.
+
+    \b
+      redriver resume orders billing
+    """
+    _set(session, "resume", names, dry_run, why)
+
+
+def _set(session: Session, action: str, names: tuple[str, ...], dry_run: bool, why: str | None) -> None:
     with session.application().start_run() as run:
-        resumed = set_paused(run, names, paused=False)
-    session.report({"resumed": resumed}, lambda: output.say(f"Resumed: {', '.join(resumed)}"))
+        chosen = [each.name for each in interfaces_named(run, names)]
+        if not dry_run:
+            audit.record(run.stack, audit.operator(run.stack, why), action, {"interfaces": chosen})
+            set_paused(run, names, paused=action == "pause")
+    heading = f"Would {action}" if dry_run else f"{action.capitalize()}d"
+    session.report(
+        {f"{action}d": chosen, "dry_run": dry_run}, lambda: output.say(f"{heading}: {', '.join(chosen)}")
+    )
 
 
 COMMANDS = (pause, resume)

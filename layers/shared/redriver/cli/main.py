@@ -4,20 +4,25 @@ import logging
 from typing import Any
 
 import click
+from botocore.exceptions import BotoCoreError
 
 from redriver.cli import (
+    audit,
     config,
     console,
+    discarding,
     erase,
     flow,
     local,
     messages,
     onboarding,
     output,
+    replaying,
     rules,
     tracking,
     transfer,
 )
+from redriver.cli.fixes import with_fix
 from redriver.cli.session import Session, global_options
 from redriver.core.errors import ConfigError, RedriverError
 
@@ -29,10 +34,11 @@ class _Redriver(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
-        except RedriverError as error:
-            output.note(f"error: {error}")
+        except (RedriverError, BotoCoreError) as error:
+            problem = with_fix(str(error) if isinstance(error, RedriverError) else f"cannot use AWS: {error}")
+            output.note(f"error: {problem}")
             if ctx.ensure_object(Session).as_json:
-                output.print_json({"error": str(error)})
+                output.print_json({"error": problem})
             ctx.exit(BAD_USAGE if isinstance(error, ConfigError) else FAILED)
 
 
@@ -41,6 +47,11 @@ class _Redriver(click.Group):
 @global_options
 def main() -> None:
     """Retry, park and replay failed queue messages.
+
+    \b
+      redriver --stack redriver groups
+      redriver --stack redriver replay --group 3fa1c09b2e --canary
+      eval "$(_REDRIVER_COMPLETE=bash_source redriver)"    # completion; or zsh_source
 
     Exit status: 0 done, 1 something failed, 2 bad usage or configuration.
     """
@@ -51,6 +62,9 @@ def main() -> None:
 
 for _command in (
     *messages.COMMANDS,
+    *replaying.COMMANDS,
+    *discarding.COMMANDS,
+    *audit.COMMANDS,
     *flow.COMMANDS,
     *tracking.COMMANDS,
     *onboarding.COMMANDS,

@@ -1,7 +1,6 @@
 """The commands that move and show messages."""
 
 import sys
-from itertools import islice
 from typing import Any
 
 import click
@@ -9,15 +8,12 @@ import click
 from redriver.cli import output
 from redriver.cli.selecting import interface_option, selection_options
 from redriver.cli.session import Session, configuration, global_options, pass_session
-from redriver.core.errors import ConfigError
 from redriver.core.indexes import STORED_STATES
 from redriver.core.selection import Selection
 from redriver.core.text import escaped, iso_time
 from redriver.services import find, lookup
 from redriver.services.causes import causes
 from redriver.services.drain import Limits
-from redriver.services.replay import ReplayReport, replay_all, replay_ids
-from redriver.services.run import Run
 
 TABLE_ROWS = 100
 
@@ -102,43 +98,6 @@ def show(session: Session, message_id: str) -> None:
 
 
 @click.command()
-@click.argument("ids", metavar="[ID]...", nargs=-1)
-@click.option("--all", "everything", is_flag=True, help="Every parked message.")
-@interface_option
-@click.option("--yes", is_flag=True, help="Do not ask first.")
-@global_options
-@pass_session
-def replay(
-    session: Session, ids: tuple[str, ...], everything: bool, interface: str | None, yes: bool
-) -> None:
-    """Send parked messages again, each with a fresh retry budget."""
-    if bool(ids) == everything or (ids and interface):
-        raise click.UsageError("give either ids, or --all with an optional --interface")
-    application = session.application()
-    if everything and not yes:
-        if not sys.stdin.isatty():
-            raise ConfigError("replay --all asks first, and there is no terminal to ask on: add --yes")
-        count = sum(1 for _ in lookup.listed(application.stack, "parked", interface))
-        click.confirm(f"Replay {count} parked messages?", abort=True, err=True)
-    with application.start_run() as run:
-        finish_replay(
-            session, run, replay_all(run, interface) if everything else replay_ids(run, ids), "replayed"
-        )
-
-
-def finish_replay(session: Session, run: Run, report: ReplayReport, verb: str) -> None:
-    for problem in (
-        *run.tally.problems,
-        *(f"{key}: {why}" for key, why in islice(report.failures.items(), 20)),
-    ):
-        output.note(f"error: {problem}")
-    counts = {verb: report.replayed, "queued": report.queued, "failed": len(report.failures)}
-    summary = ", ".join(f"{name} {count}" for name, count in counts.items())
-    session.report(counts | {"failures": report.failures}, lambda: output.say(summary))
-    sys.exit(1 if report.failures else 0)
-
-
-@click.command()
 @global_options
 @pass_session
 def status(session: Session) -> None:
@@ -201,4 +160,4 @@ def _print_message(shown: dict[str, Any]) -> None:
     output.say(message["body"] if "body" in message else message["body_base64"])
 
 
-COMMANDS = (drain, list_messages, show, replay, status, groups)
+COMMANDS = (drain, list_messages, show, status, groups)

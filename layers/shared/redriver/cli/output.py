@@ -2,17 +2,20 @@
 
 import json
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 import click
 from rich import box
 from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 from rich.table import Column, Table
 from rich.text import Text
 
-from redriver.core.text import escaped
+from redriver.core.text import escaped, one_line
 
 _PIPE_WIDTH = 240
+_DIFF_LINES = 60
 _ID_WIDTHS = {"id": 24, "sample": 24, "group": 10, "job": 20}
 
 
@@ -53,3 +56,32 @@ def spreadsheet_cell(value: object) -> object:
     if isinstance(value, str):
         return f"'{escaped(value)}" if value.lstrip().startswith(("=", "+", "-", "@")) else escaped(value)
     return value
+
+
+def differences(lines: Sequence[str], *, err: bool) -> None:
+    for line in lines[:_DIFF_LINES]:
+        click.secho(one_line(line, _PIPE_WIDTH), fg={"+": "green", "-": "red"}.get(line[:1]), err=err)
+    if len(lines) > _DIFF_LINES:
+        click.echo(f"... and {len(lines) - _DIFF_LINES} more lines", err=err)
+
+
+class Bar:
+    def __init__(self, display: Progress, label: str, total: int) -> None:
+        self._display = display
+        self._task = display.add_task(label, total=total, status="")
+
+    def advance(self, count: int) -> None:
+        self._display.advance(self._task, count)
+
+    def reach(self, count: int, status: str) -> None:
+        self._display.update(self._task, completed=count, status=escaped(status))
+
+
+@contextmanager
+def progress(label: str, total: int) -> Iterator[Bar]:
+    """On standard error, and only where that is a terminal."""
+    texts = (TextColumn(f"{{task.{name}}}", markup=False) for name in ("description", "fields[status]"))
+    columns = (next(texts), BarColumn(), MofNCompleteColumn(), next(texts))
+    console = Console(stderr=True)
+    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as display:
+        yield Bar(display, label, total)

@@ -31,6 +31,19 @@ _OPTIONS = (
 )
 
 
+class _Duration(click.ParamType[float]):
+    name = "duration"
+
+    def convert(self, value: object, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        try:
+            return parse_duration(value)
+        except ValueError as error:
+            self.fail(str(error), param, ctx)
+
+
+DURATION = _Duration()
+
+
 def selection_options(command: Callable[..., None]) -> Callable[..., None]:
     """Gives the command a `selection`, into which its own `state` and `ids` parameters go too."""
 

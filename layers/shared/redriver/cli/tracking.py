@@ -9,11 +9,11 @@ from itertools import islice
 import click
 
 from redriver.cli import output
-from redriver.cli.messages import finish_replay
+from redriver.cli.changing import change_options
 from redriver.cli.selecting import interface_option
 from redriver.cli.session import Session, global_options, pass_session
 from redriver.core.sla_report import COLUMNS
-from redriver.services import sla_views
+from redriver.services import audit, sla_views
 from redriver.services.resend import resend as resend_copy
 from redriver.services.run import Run
 from redriver.services.sweep import Breach
@@ -78,7 +78,11 @@ def breaches(session: Session, interface: str | None, limit: int) -> None:
 def report(
     session: Session, since: datetime | None, until: datetime | None, interface: str | None, as_csv: bool
 ) -> None:
-    """Attainment and latency for each stage, of the messages that began in a range of days."""
+    """Attainment and latency for each stage, of the messages that began in a range of days.
+
+    \b
+      redriver sla report --since 2026-12-01 --csv > december.csv
+    """
     if as_csv and session.as_json:
         raise click.UsageError("give --csv or --json, not both")
     with session.application().start_run() as run:
@@ -105,7 +109,11 @@ def report(
 @global_options
 @pass_session
 def trace(session: Session, wanted: str, since: datetime | None, until: datetime | None) -> None:
-    """Print the timeline of a message, by its tracking id, Redriver id or business id."""
+    """Print the timeline of a message, by its tracking id, Redriver id or business id.
+
+    \b
+      redriver trace A-1005 --since 2026-11-01
+    """
     with session.application().start_run() as run:
         messages = trace_message(
             run, wanted, _days(run, since, until, TRACE_DAYS), always_archive=bool(since)
@@ -126,12 +134,35 @@ def trace(session: Session, wanted: str, since: datetime | None, until: datetime
 @click.argument("tracking_id", metavar="ID")
 @interface_option
 @click.option("--force", is_flag=True, help="Even if it is held, parked or processed.")
+@change_options
 @global_options
 @pass_session
-def resend(session: Session, tracking_id: str, interface: str | None, force: bool) -> None:
-    """Send a lost message again, from the copy that its producer kept."""
+def resend(
+    session: Session, tracking_id: str, interface: str | None, force: bool, dry_run: bool, why: str | None
+) -> None:
+    """Send a lost message again, from the copy that its producer kept.
+
+    \b
+      redriver resend req-0004 --why 'never reached the server'
+    """
     with session.application().start_run() as run:
-        finish_replay(session, run, resend_copy(run, tracking_id, interface, force=force), "resent")
+        by = None if dry_run else audit.operator(run.stack, why)
+        entry = resend_copy(run, by, tracking_id, interface, force=force)
+    state, problems = entry.state if entry else None, list(run.tally.problems)
+    if entry and state == "parked":
+        problems.append(f"parked as {entry.id}: {entry.step.reason}")
+    for problem in problems:
+        output.note(f"error: {problem}")
+    counts = {
+        "resent": int(state == "released"),
+        "queued": int(state == "held"),
+        "failed": int(state == "parked"),
+    }
+    summary = (
+        "It would be sent." if dry_run else ", ".join(f"{name} {count}" for name, count in counts.items())
+    )
+    session.report(counts | {"dry_run": dry_run}, lambda: output.say(summary))
+    sys.exit(1 if problems else 0)
 
 
 def _days(run: Run, since: datetime | None, until: datetime | None, default_days: int) -> tuple[date, date]:

@@ -25,6 +25,7 @@ class Round:
     """What came of one canary round. Of a large one, a sample is checked."""
 
     size: int
+    checked: int
     recovered: int = 0
     quiet: int = 0
     failed: int = 0
@@ -52,6 +53,16 @@ class Part:
     blocked: bool = False
     """It waits for something that may take long, such as a pause."""
 
+    def is_finished(self, job: "ReplayJob") -> bool:
+        if job.state != "running":
+            return self.settled >= self.staged
+        return (self.judged if job.canary else self.settled) == self.total
+
+    def round_end(self, canary: Canary | None) -> int:
+        if canary is None:
+            return self.total
+        return min(self.total, self.judged + int(canary.first * canary.growth ** len(self.rounds)))
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ReplayJob:
@@ -76,6 +87,16 @@ class ReplayJob:
     lease_owner: str | None = None
     lease_until: float = 0
     expires_at: float | None = None
+
+    @property
+    def is_over(self) -> bool:
+        """A cancelled or stopped job is not, until those that were on their way have gone."""
+        return self.expires_at is not None
+
+    @property
+    def is_blocked(self) -> bool:
+        unfinished = [part for part in self.parts if not part.is_finished(self)]
+        return bool(unfinished) and all(part.blocked for part in unfinished)
 
     @staticmethod
     def key_for(job_id: str) -> Key:

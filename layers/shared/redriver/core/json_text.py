@@ -16,6 +16,9 @@ class Number(Decimal):
         number.text = text
         return number
 
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
 
 def load(data: str | bytes) -> Any:
     """Raises `ValueError` for what is not JSON, and for what could not be written back whole."""

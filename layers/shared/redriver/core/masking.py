@@ -57,14 +57,20 @@ class Mask:
     def fields(self, fields: Mapping[str, Any]) -> dict[str, Any]:
         """For a summary or a step of a history."""
         shown = dict(fields)
-        for name in ("error_text", "reason"):
-            if shown.get(name):
-                shown[name] = self.text(shown[name])
-        if shown.get("error_text") and self.hides_errors:
-            shown["error_text"] = HIDDEN
+        if shown.get("reason"):
+            shown["reason"] = self.text(shown["reason"])
+        if shown.get("error_text"):
+            shown["error_text"] = self.error(shown["error_text"])
         if "business_ids" in shown:
             shown["business_ids"] = self.business_ids(shown["business_ids"])
         return shown
+
+    def error(self, text: str | None) -> str | None:
+        return text and (HIDDEN if self.hides_errors else self.text(text))
+
+    def unlabelled(self, ids: Iterable[str]) -> list[str]:
+        """A receipt does not say which business id it carries, so it might be a masked one."""
+        return [HIDDEN if self._labels else each for each in ids]
 
     def business_ids(self, ids: Mapping[str, str]) -> dict[str, str]:
         return {label: HIDDEN if label in self._labels else self.text(value) for label, value in ids.items()}

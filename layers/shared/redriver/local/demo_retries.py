@@ -4,10 +4,11 @@ import json
 from collections import Counter
 
 from redriver.core.indexes import STORED_STATES
+from redriver.core.selection import Selection
 from redriver.local.demo_shop import CONFIG, INTERFACES, ORDERS, Shop
 from redriver.local.demo_stage import Act, Stage
-from redriver.services import lookup, objects
-from redriver.services.replay import replay_ids
+from redriver.services import jobs, lookup, objects
+from redriver.services.following import replay_here
 
 MAX_RUNS = 8
 
@@ -21,8 +22,8 @@ def retries(stage: Stage) -> Act:
     shop.knows_currency = True
     mendable = [each for each in stage.stored("parked") if each.step.error_type == "MappingError"]
     with stage.application.start_run() as run:
-        report = replay_ids(run, [each.id for each in mendable])
-    stage.tell(f"The mapping is mended, and an operator replays what it had parked: {report.replayed} sent.")
+        sent = jobs.view(replay_here(run, Selection(ids=tuple(each.id for each in mendable))))["replayed"]
+    stage.tell(f"The mapping is mended, and an operator replays what it had parked: {sent} sent.")
     _run_until_settled(shop, stage)
     return read_back(shop, stage)
 

@@ -73,12 +73,17 @@ def measure_allowance(run: Run, interface: Interface) -> None:
         run.signals.valves[interface.name] = run.transact(plan)
 
 
-def set_paused(run: Run, names: Collection[str], *, paused: bool) -> list[str]:
-    """Takes interfaces and receivers. Resuming also closes the breaker. Returns the interfaces."""
+def interfaces_named(run: Run, names: Collection[str]) -> list[Interface]:
+    """A receiver's name stands for its interfaces."""
     interfaces = run.config.interfaces.values()
     if unknown := set(names) - {name for each in interfaces for name in (each.name, each.flow.receiver)}:
         raise ConfigError(f"no interface, or receiver in use, is named {', '.join(sorted(unknown))}")
-    chosen = [each for each in interfaces if each.name in names or each.flow.receiver in names]
+    return [each for each in interfaces if each.name in names or each.flow.receiver in names]
+
+
+def set_paused(run: Run, names: Collection[str], *, paused: bool) -> list[str]:
+    """Resuming also closes the breaker. Returns the interfaces."""
+    chosen = interfaces_named(run, names)
     for interface in chosen:
         run.transact(lambda changes: _set_paused(Books(run, changes), interface, paused))  # noqa: B023
     send_digests(run, "breaker")

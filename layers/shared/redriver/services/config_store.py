@@ -74,8 +74,8 @@ class ConfigStore:
         revision.configuration()
         return revision
 
-    def rollback(self, number: int | None, now: float) -> Revision:
-        """Pushes an earlier revision again. Repeated rollbacks walk further back."""
+    def earlier(self, number: int | None) -> Revision:
+        """The revision to roll back to. Repeated rollbacks walk further back."""
         if number is None:
             current = self.current(lambda _: None)
             before = (current.restores or current.revision) if current else 0
@@ -85,7 +85,7 @@ class ConfigStore:
         if target is None:
             missing = "earlier revision" if number is None else f"revision {number}"
             raise ConfigError(f"there is no {missing} to go back to; `redriver config history` lists them")
-        return self.push(target.text, target.settings, now, restores=target.restores or target.revision)
+        return target
 
     def _numbers(self) -> list[int]:
         return [int(found[1]) for key in self._bucket.keys(PREFIX) if (found := _KEY.fullmatch(key))]

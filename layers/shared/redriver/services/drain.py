@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from redriver.core.errors import EnvironmentFaultError, FormatError, StoreError
+from redriver.core.job_records import ActiveJob, ReplayJob
 from redriver.core.keys import REGISTRY
 from redriver.core.policy import Configuration, Interface
 from redriver.core.queue_names import parse_queue
@@ -18,6 +19,7 @@ from redriver.services.intake import RetryQueue
 from redriver.services.lane_job import LaneJob
 from redriver.services.metered_job import MeteredJob
 from redriver.services.queue_jobs import OpenQueuesJob, QueueJob
+from redriver.services.replay_job import ReplayJobRunner
 from redriver.services.run import Run, Stack
 from redriver.services.scale_job import WORKERS, ScaleJob
 from redriver.services.scheduler import Pool, Scheduler
@@ -66,7 +68,7 @@ def drain(
                 work.run(stack.start_worker)
             # Taking the lease over makes a second delivery of the same invocation do nothing.
             elif leases.hand_over(run, WORKERS, worker_lease, run.id, limits.working_seconds() + 30):
-                work.run(None)
+                work.run(None, takes_jobs=False)
                 leases.hand_over(run, WORKERS, run.id)
     except EnvironmentFaultError as error:
         tally.error(None, error)
@@ -82,7 +84,7 @@ class Drain:
         self._lanes: dict[Lane, LaneJob] = {}
         self._scheduler = Scheduler(run.clock)
 
-    def run(self, start_worker: Callable[[str], None] | None) -> None:
+    def run(self, start_worker: Callable[[str], None] | None, *, takes_jobs: bool = True) -> None:
         run, scheduler = self._run, self._scheduler
         run.stack.ledger.probe()
         refresh_signals(run)
@@ -90,6 +92,8 @@ class Drain:
             run.registered.add(key)
             if isinstance(record, Lane) and record.interface not in run.config.others:
                 self._lane(record)
+            elif isinstance(record, ActiveJob) and takes_jobs:
+                scheduler.jobs.append(ReplayJobRunner(run, record.id, self._note_held))
             elif isinstance(record, FormatError):
                 run.tally.error(None, record)
         try:
@@ -103,6 +107,15 @@ class Drain:
         self._work()
         now = run.clock.now()
         run.tally.backlog_age_seconds = max(job.backlog_age_seconds(now) for job in scheduler.jobs)
+
+    def work_on(self, job: ReplayJob, on_step: Callable[[ReplayJob], None]) -> None:
+        """Only a canary takes failures in too, since it must see whether its messages come back."""
+        self._scheduler.jobs.append(ReplayJobRunner(self._run, job.id, self._note_held, on_step))
+        if job.canary:
+            self.run(None, takes_jobs=False)
+        else:
+            refresh_signals(self._run)
+            self._work()
 
     def release_only(self, entries: Iterable[Entry]) -> None:
         """Works on the lanes of these entries, if any is due soon, and takes nothing in."""

@@ -106,7 +106,9 @@ def by_ids(run: Run, ids: Iterable[str], states: Iterable[str]) -> tuple[list[En
 def _sift(run: Run, selection: Selection, batch: list[Found]) -> list[Found | None]:
     def opened(entry: Entry) -> Found | None:
         try:
-            failure = Failure(lookup.load_arrival(run.stack, entry))
+            failure = Failure(
+                lookup.load_arrival(run.stack, entry), run.config.policy(entry.interface).reading
+            )
         except FormatError as error:
             return error
         except NotFoundError as error:

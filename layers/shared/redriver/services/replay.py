@@ -1,176 +1,137 @@
-"""Sending parked messages again. Each becomes a held message that is due now, so a crash loses nothing."""
+"""Making parked messages held ones that are due now. From then on any run will send them."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
-from itertools import islice
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from redriver.core import expected
-from redriver.core.errors import BrokerError, ConfigError, FormatError, NotFoundError, RedriverError
+from redriver.core.edits import Edit
+from redriver.core.errors import BrokerError, ConfigError
 from redriver.core.failure import Failure
-from redriver.core.policy import UNMATCHED, Interface
+from redriver.core.job_records import ReplayJob
+from redriver.core.message import Arrival
+from redriver.core.policy import SQS, UNMATCHED, Configuration, Interface
 from redriver.core.queue_names import may_be_same_queue
-from redriver.core.records import Entry, Group, Step, Story, Track
+from redriver.core.records import Entry, Step, Story, Track
 from redriver.core.routing import route
 from redriver.core.text import digest
-from redriver.ports import BATCH_SIZE, Total
-from redriver.services import lookup, objects
+from redriver.ports import Total
+from redriver.services import objects
 from redriver.services.books import Books, moved, records_of
-from redriver.services.breakers import refresh_signals
 from redriver.services.changes import Changes
-from redriver.services.claims import candidate_key
-from redriver.services.drain import Drain, Limits
 from redriver.services.receipts import put_track
 from redriver.services.recording import group_of
 from redriver.services.run import Run
 
-STAGED_AT_ONCE = 1000
-WAIT_SECONDS = 3600
 REPLAYABLE = ("parked", "discarded")
 
 
-@dataclass(slots=True)
-class ReplayReport:
-    replayed: int = 0
-    queued: int = 0
-    """Held behind their group, a pause or a breaker, for a later run to send."""
-    failures: dict[str, str] = field(default_factory=dict)
-
-
 @dataclass(frozen=True, slots=True)
-class _Ready:
+class Ready:
     entry: Entry
+    original: Arrival
     failure: Failure
+    """The message as it will be sent."""
     interface: Interface
 
 
-def replay_ids(run: Run, ids: Iterable[str]) -> ReplayReport:
-    report = ReplayReport()
-    entries: dict[str, Entry] = {}
-    for wanted in dict.fromkeys(ids):
-        try:
-            _, entry = lookup.find(run.stack, wanted)
-        except (NotFoundError, FormatError) as error:
-            report.failures[wanted] = str(error)
-            continue
-        if entry and entry.state in REPLAYABLE:
-            entries[entry.id] = entry
-        else:
-            report.failures[wanted] = "it is not parked"
-    _replay(run, iter(entries.values()), report)
-    return report
+def replay_id(parked_id: str) -> str:
+    """There is one for each parked message, which is why no two jobs can both send it."""
+    return digest(parked_id, "replay")
 
 
-def replay_all(run: Run, interface: str | None) -> ReplayReport:
-    report = ReplayReport()
-
-    def parked_before_now() -> Iterator[Entry]:
-        for entry in lookup.listed(run.stack, "parked", interface):
-            if isinstance(entry, FormatError):
-                report.failures[f"unreadable-{len(report.failures) + 1}"] = str(entry)
-            # One that fails and parks again during the replay is not sent round once more.
-            elif entry.at <= run.started_at:
-                yield entry
-
-    _replay(run, parked_before_now(), report)
-    return report
+def engine_of(config: Configuration, broker: str) -> str:
+    return config.brokers[broker].engine if broker in config.brokers else broker
 
 
-def _replay(run: Run, entries: Iterator[Entry], report: ReplayReport) -> None:
-    def prepare(entry: Entry) -> _Ready | None:
-        try:
-            return _prepare(run, entry)
-        except RedriverError as error:
-            report.failures[entry.id] = str(error)
-            return None
-
-    staged: dict[str, Entry] = {}
-    while batch := list(islice(entries, BATCH_SIZE)):
-        ready = [each for each in run.each(prepare, batch) if each]
-        staged |= _stage(run, ready)
-        report.failures |= {
-            each.entry.id: "it is not parked" for each in ready if each.entry.id not in staged
-        }
-        if len(staged) >= STAGED_AT_ONCE:
-            send_staged(run, staged, report)
-            staged = {}
-    send_staged(run, staged, report)
-
-
-def _prepare(run: Run, entry: Entry) -> _Ready:
-    failure = Failure(objects.load_arrival(run.stack.bucket, entry))
-    arrival = failure.arrival
-    interface = run.config.interfaces.get(entry.interface)
-    if entry.interface == UNMATCHED:
+def prepare(run: Run, entry: Entry, to: str | None, edit: Edit | None) -> Ready:
+    """Changes nothing, so a preview calls it too."""
+    config, original = run.config, objects.load_arrival(run.stack.bucket, entry)
+    engine = engine_of(config, original.broker)
+    arrival = replace(original, message=edit.apply(original.message, engine)) if edit else original
+    name = to or entry.interface
+    interface = config.interfaces.get(name)
+    if name == UNMATCHED:
         candidates = [
             each
-            for each in run.config.interfaces.values()
+            for each in config.interfaces.values()
             if each.broker == arrival.broker and may_be_same_queue(each.retry_queue, arrival.queue)
         ]
-        interface = route(failure, candidates)
+        interface = route(Failure(arrival), candidates)
     if interface is None:
-        wanted = "that matches it" if entry.interface == UNMATCHED else f"named {entry.interface}"
+        wanted = "that matches it" if name == UNMATCHED else f"named {name}"
         raise ConfigError(f"it stays parked until the configuration has an interface {wanted}")
-    if not run.gate.is_usable(interface):
-        raise BrokerError(f"it stays parked: the destination of {interface.name} cannot be used")
-    return _Ready(entry, failure, interface)
+    is_known = original.broker == SQS or original.broker in config.brokers
+    if is_known and not interface.target and engine != engine_of(config, interface.broker):
+        raise ConfigError(
+            f"it came from {engine}, and {name} is on another kind of broker, which would alter it"
+        )
+    return Ready(entry, original, Failure(arrival, interface.policy.reading), interface)
 
 
-def _stage(run: Run, ready: list[_Ready]) -> dict[str, Entry]:
-    """Returns the new held entries, by the id of the parked one."""
+def check_destination(run: Run, name: str) -> None:
+    interface = run.config.interfaces.get(name)
+    if interface and not run.gate.is_usable(interface):
+        raise BrokerError(f"the destination of {name} cannot be used")
 
-    def plan(changes: Changes) -> dict[str, Entry]:
-        books = Books(run, changes)
-        changes.load(key for each in ready for key in records_of(each.entry))
-        staged = {each.entry.id: _stage_one(run, books, each) for each in ready}
-        return {parked_id: entry for parked_id, entry in staged.items() if entry}
+
+def stage(run: Run, job_id: str, batch: Sequence[Ready]) -> list[Entry]:
+    """Returns the new held entries. Stages nothing for a job that has been cancelled."""
+
+    def plan(changes: Changes) -> list[Entry]:
+        books, job_key = Books(run, changes), ReplayJob.key_for(job_id)
+        changes.load([job_key, *(key for each in batch for key in records_of(each.entry))])
+        job = changes.get(ReplayJob, job_key)
+        if job is None or job.state != "running":
+            return []
+        return [entry for each in batch if (entry := _stage_one(run, books, job, each))]
 
     return run.transact(plan)
 
 
-def _stage_one(run: Run, books: Books, ready: _Ready) -> Entry | None:
-    changes, failure, interface = books.changes, ready.failure, ready.interface
-    entry_id = digest(ready.entry.id, "replay")
+def _stage_one(run: Run, books: Books, job: ReplayJob, ready: Ready) -> Entry | None:
+    changes, interface, entry_id = books.changes, ready.interface, replay_id(ready.entry.id)
     old = changes.get(Entry, ready.entry.key)
-    if old is None or old.state not in REPLAYABLE:
-        # Ours if the commit went through and its reply was lost.
-        staged = changes.get(Entry, Entry.key_for(entry_id))
-        return staged if staged and staged.step.run == run.id else None
+    # One that was discarded after the job had read it stays so.
+    if old is None or old.state != ready.entry.state:
+        return None
     books.write(moved(old, "replayed", "replayed", books.now), was=old.step.outcome)
     story = books.story(old)
     if interface.name != story.interface:
         story = Story(id=entry_id, interface=interface.name, at=books.now, started_at=books.now)
     story = replace(story, business_ids=old.business_ids, tracking_id=old.tracking_id)
     changes.count(Total(interface.name, "replays"), 1)
-    reason = f"replay of {old.id}"
-    return start_generation(
-        run, books, story, interface, failure, entry_id, "(replay)", reason, old.object_key
-    )
+    reason = f"{'edited ' * bool(job.edit_key)}replay of {old.id}, by job {job.id}"
+    origin = Origin(entry_id, "(replay)", reason, old.object_key, job.id)
+    return start_generation(run, books, story, interface, ready.failure, origin)
+
+
+@dataclass(frozen=True, slots=True)
+class Origin:
+    """Why a message is sent afresh."""
+
+    entry_id: str
+    rule: str
+    reason: str
+    replay_of: str | None = None
+    job: str | None = None
 
 
 def start_generation(
-    run: Run,
-    books: Books,
-    story: Story,
-    interface: Interface,
-    failure: Failure,
-    entry_id: str,
-    rule: str,
-    reason: str,
-    replay_of: str | None = None,
+    run: Run, books: Books, story: Story, interface: Interface, failure: Failure, origin: Origin
 ) -> Entry:
     """Holds the message, due now, with a fresh retry budget."""
     story = replace(
         story, generation=story.generation + 1, redrives=0, credit=failure.retry_count, started_at=books.now
     )
     step = Step(
-        entry=entry_id,
+        entry=origin.entry_id,
         at=books.now,
         outcome="held",
         generation=story.generation,
         attempt=0,
         failures=0,
-        rule=rule,
-        reason=reason,
+        rule=origin.rule,
+        reason=origin.reason,
         due_at=books.now,
         run=run.id,
     )
@@ -187,7 +148,8 @@ def start_generation(
         business_ids=story.business_ids,
         tracking_id=story.tracking_id,
         group=group_of(interface, failure),
-        replay_of=replay_of,
+        replay_of=origin.replay_of,
+        job=origin.job,
     )
     books.changes.put(story)
     track = (
@@ -200,38 +162,3 @@ def start_generation(
         put_track(run, books.changes, replace(track, reported={}, restarted_at=books.now))
     books.hold(entry, failure.arrival, was=None)
     return entry
-
-
-def send_staged(run: Run, staged: dict[str, Entry], report: ReplayReport) -> None:
-    """They go out as any held message does, within the same limits."""
-    if not staged:
-        return
-    refresh_signals(run)
-    limits = Limits(run.clock.now() - run.started_at + WAIT_SECONDS, stays=False)
-    Drain(run, limits, lambda: run.config).release_only(staged.values())
-    _read_back(run, staged, report)
-
-
-def _read_back(run: Run, staged: dict[str, Entry], report: ReplayReport) -> None:
-    changes = Changes(run.stack.ledger)
-    changes.load(key for entry in staged.values() for key in (entry.key, candidate_key(entry)))
-    for parked_id, staged_entry in staged.items():
-        entry = changes.get(Entry, staged_entry.key) or staged_entry
-        group = changes.get(Group, Group.key_for(entry.group)) if entry.group else None
-        if entry.state == "released":
-            report.replayed += 1
-        elif entry.state != "held":
-            report.failures[parked_id] = f"parked again as {entry.id}: {entry.step.reason}"
-        elif entry.lease_owner or (group and group.head != entry.id) or _is_throttled(run, entry.interface):
-            report.queued += 1
-        else:
-            report.failures[parked_id] = f"not sent yet: it is held as {entry.id}, and the drain will send it"
-
-
-def _is_throttled(run: Run, name: str) -> bool:
-    interface = run.config.interfaces[name]
-    return (
-        run.signals.is_stopped(interface, run.clock.now())
-        or run.signals.has_no_allowance(interface, run.clock.now())
-        or run.signals.breaker(interface).state != "closed"
-    )

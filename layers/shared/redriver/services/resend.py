@@ -8,13 +8,21 @@ from redriver.core.receipts import copy_key
 from redriver.core.records import Entry, Link, Story, Track
 from redriver.core.text import digest, one_line
 from redriver.ports import Total
+from redriver.services import audit
 from redriver.services.books import Books
+from redriver.services.breakers import refresh_signals
 from redriver.services.changes import Changes
-from redriver.services.replay import ReplayReport, send_staged, start_generation
+from redriver.services.drain import Drain, Limits
+from redriver.services.replay import Origin, start_generation
 from redriver.services.run import Run
 
+WAIT_SECONDS = 300
 
-def resend(run: Run, tracking_id: str, interface_name: str | None, *, force: bool) -> ReplayReport:
+
+def resend(
+    run: Run, by: audit.Operator | None, tracking_id: str, interface_name: str | None, *, force: bool
+) -> Entry | None:
+    """Returns the message's entry as it then stands. With no operator it only checks that it could."""
     interface, failure = _find_copy(run, tracking_id, interface_name)
     if not run.gate.is_usable(interface):
         raise BrokerError(run.tally.problems[-1])
@@ -24,22 +32,31 @@ def resend(run: Run, tracking_id: str, interface_name: str | None, *, force: boo
         books = Books(run, changes)
         if staged := changes.get(Entry, Entry.key_for(entry_id)):
             return staged
-        track = changes.get(Track, Track.key_for(interface.name, tracking_id))
-        link = changes.get(Link, Link.key_for(interface.name, tracking_id))
-        story = changes.get(Story, Story.key_for(link.message_id)) if link else None
+        track, story = _records(changes, interface.name, tracking_id)
         if not force:
             _refuse_unless_lost(track, story)
         story = story or Story(
             id=entry_id, interface=interface.name, at=books.now, started_at=books.now, tracking_id=tracking_id
         )
         changes.count(Total(interface.name, "resends"), 1)
-        return start_generation(
-            run, books, story, interface, failure, entry_id, "(resend)", "from the producer's copy"
-        )
+        origin = Origin(entry_id, "(resend)", "from the producer's copy")
+        return start_generation(run, books, story, interface, failure, origin)
 
-    report = ReplayReport()
-    send_staged(run, {tracking_id: run.transact(plan)}, report)
-    return report
+    if not force:
+        _refuse_unless_lost(*_records(Changes(run.stack.ledger), interface.name, tracking_id))
+    if by is None:
+        return None
+    audit.record(run.stack, by, "resend", {"interface": interface.name, "as": entry_id, "force": force})
+    entry = run.transact(plan)
+    refresh_signals(run)
+    Drain(run, Limits(WAIT_SECONDS, stays=False), lambda: run.config).release_only([entry])
+    return Changes(run.stack.ledger).get(Entry, entry.key) or entry
+
+
+def _records(changes: Changes, interface: str, tracking_id: str) -> tuple[Track | None, Story | None]:
+    track = changes.get(Track, Track.key_for(interface, tracking_id))
+    link = changes.get(Link, Link.key_for(interface, tracking_id))
+    return track, changes.get(Story, Story.key_for(link.message_id)) if link else None
 
 
 def _find_copy(run: Run, tracking_id: str, only: str | None) -> tuple[Interface, Failure]:
@@ -51,7 +68,9 @@ def _find_copy(run: Run, tracking_id: str, only: str | None) -> tuple[Interface,
                 document = documents.load(run.stack.bucket.get(key), key)
             except NotFoundError:
                 continue
-            found.append((interface, Failure(documents.read_arrival(document, key))))
+            found.append(
+                (interface, Failure(documents.read_arrival(document, key), interface.policy.reading))
+            )
     if len(found) > 1:
         raise ConfigError(
             f"{', '.join(each.name for each, _ in found)} each have a copy: choose with --interface"

@@ -21,7 +21,7 @@ from redriver.services.run import Run
 _WITH_REDRIVER = {
     "held": "Not lost: it failed, and Redriver holds it for a retry",
     "parked": "Not lost: it failed, and is parked",
-    "discarded": "Not lost: it failed, and a rule discarded it",
+    "discarded": "Not lost: it failed, and was discarded",
     "not_seen_again": "It failed and was redriven. Ask the consumer: nothing has been heard since",
 }
 

@@ -8,6 +8,8 @@ from typing import Any
 
 from redriver.core.errors import NotFoundError
 from redriver.core.keys import INDEX_SHARDS, Key
+from redriver.core.masking import Mask
+from redriver.core.policy import Configuration
 from redriver.core.records import Entry, Link, Reference, Step, Story, Track
 from redriver.core.text import digest, escaped, iso_time, one_line
 from redriver.services import archive
@@ -60,7 +62,7 @@ def trace(run: Run, wanted: str, days: tuple[date, date], *, always_archive: boo
         raise NotFoundError(
             f"nothing is known of '{one_line(wanted, 64)}' in the table, or in the archive since {days[0]}"
         )
-    return _timelines(found, run.clock.now())
+    return _timelines(found, run.config, run.clock.now())
 
 
 def _from_table(run: Run, names: set[str], found: _Found) -> None:
@@ -79,7 +81,7 @@ def _from_table(run: Run, names: set[str], found: _Found) -> None:
     found.add([*changes.readable(Track, keys), *changes.readable(Story, keys)])
 
 
-def _timelines(found: _Found, now: float) -> list[dict[str, Any]]:
+def _timelines(found: _Found, config: Configuration, now: float) -> list[dict[str, Any]]:
     messages: dict[tuple[str, str], dict[str, Any]] = {}
 
     def message(interface: str, name: str) -> dict[str, Any]:
@@ -97,14 +99,15 @@ def _timelines(found: _Found, now: float) -> list[dict[str, Any]]:
         if track.request_id is None:
             told = message(track.interface, track.id)
             told["sla"] = track.outcome
-            told["business_ids"] += track.business_ids
+            told["business_ids"] += Mask(config.policy(track.interface)).unlabelled(track.business_ids)
             told["events"] += [(at, stage, "") for stage, at in track.stages.items()]
             told["events"] += [(at, "breach", f"{stage} was overdue") for stage, at in track.reported.items()]
     for story in sorted(found.stories.values(), key=lambda each: each.at):
         told = message(story.interface, story.tracking_id or story.id)
         told["state"] = state_of(story.history[-1], now)
-        told["business_ids"] += story.business_ids.values()
-        told["events"] += chain.from_iterable(map(_events, story.history))
+        mask = Mask(config.policy(story.interface))
+        told["business_ids"] += mask.business_ids(story.business_ids).values()
+        told["events"] += chain.from_iterable(_events(step, mask) for step in story.history)
     for told in messages.values():
         events = sorted(told["events"], key=lambda event: event[0])
         told["business_ids"] = sorted(set(told["business_ids"]))
@@ -114,9 +117,9 @@ def _timelines(found: _Found, now: float) -> list[dict[str, Any]]:
     return sorted(messages.values(), key=lambda told: told["events"][0]["at"])
 
 
-def _events(step: Step) -> list[tuple[float, str, str]]:
+def _events(step: Step, mask: Mask) -> list[tuple[float, str, str]]:
     if step.failures:
-        error = ": ".join(part for part in (step.error_type, step.error_text) if part)
+        error = ": ".join(part for part in (step.error_type, mask.error(step.error_text)) if part)
         events = [(step.at, "taken in", f"failure {step.failures}" + (f", {error}" if error else ""))]
     else:
         events = [(step.at, step.rule.strip("()"), step.reason)]

@@ -1,0 +1,72 @@
+"""Getting an edit from the command line, or from the operator's editor."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+import click
+
+from redriver.core.edits import MAX_EDIT_BYTES, Edit, edit_to, editable_attributes, editable_text
+from redriver.core.errors import ConfigError, RedriverError
+from redriver.core.records import Entry
+from redriver.core.text import one_line
+from redriver.services import lookup
+from redriver.services.run import Run
+
+DIVIDER = "--- attributes above, body below ---"
+
+
+def edit_from_options(
+    body_file: Path | None,
+    patch_file: Path | None,
+    replacements: Sequence[tuple[str, str]],
+    to_set: Sequence[str],
+    to_drop: Sequence[str],
+) -> Edit:
+    for each in to_set:
+        if "=" not in each:
+            raise ConfigError(f"--set-attribute takes NAME=VALUE, not '{one_line(each, 64)}'")
+    return Edit(
+        body=_read(body_file, "utf-8") if body_file else None,
+        patch=_read(patch_file, None) if patch_file else None,
+        replacements=tuple(replacements),
+        drop_attributes=tuple(to_drop),
+        set_attributes={name: value for name, _, value in (each.partition("=") for each in to_set)},
+    )
+
+
+def edit_in_editor(run: Run, entry: Entry) -> Edit:
+    message = lookup.load_arrival(run.stack, entry).message
+    body = editable_text(message.body)
+    text = json.dumps(editable_attributes(message), indent=2) + "\n"
+    # As bytes, so that line endings stay as they are.
+    saved = click.edit((text if body is None else f"{text}{DIVIDER}\n{body}").encode(), require_save=False)
+    try:
+        head, divider, rest = (saved or b"").decode("utf-8-sig").partition(DIVIDER)
+        attributes = json.loads(head, parse_int=str, parse_float=str)
+        if not (isinstance(attributes, dict) and all(isinstance(each, str) for each in attributes.values())):
+            raise ValueError("the attributes must be a JSON object of texts")
+        if body is not None and not divider:
+            raise ValueError(f"the line '{DIVIDER}' is gone")
+    except ValueError as error:
+        raise ConfigError(f"the edited file cannot be read, and nothing was sent: {error}") from error
+    if body is not None:
+        rest = rest.removeprefix("\r").removeprefix("\n")
+        # Most editors add a final line break.
+        rest = rest if body.endswith("\n") or not rest.endswith("\n") else rest[:-1].removesuffix("\r")
+    edit = edit_to(message, None if body is None else rest, attributes)
+    if not edit:
+        raise RedriverError("nothing was changed, so nothing was sent")
+    return edit
+
+
+def _read(path: Path, encoding: str | None) -> str:
+    """With no `encoding` the file is JSON, in any of that format's encodings."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_EDIT_BYTES + 1)
+        if len(data) > MAX_EDIT_BYTES:
+            raise ConfigError(f"{path} is over the limit of {MAX_EDIT_BYTES // 2**20} MiB")
+        return data.decode(encoding or json.detect_encoding(data))
+    except (OSError, UnicodeDecodeError) as error:
+        raise ConfigError(f"cannot read {path} as text: {error}") from error

@@ -1,0 +1,120 @@
+"""An operator's discard and its undoing, and making held messages due at once."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+
+from redriver.core import documents
+from redriver.core.errors import FormatError, NotFoundError
+from redriver.core.records import Entry, Slot
+from redriver.core.text import iso_time
+from redriver.ports import BATCH_SIZE
+from redriver.services import audit, objects
+from redriver.services.books import Books, moved, records_of
+from redriver.services.changes import Changes
+from redriver.services.find import batches
+from redriver.services.jobs import Members
+from redriver.services.run import Run
+
+BATCHES_AT_ONCE = 8
+Progress = Callable[[int], None]
+
+
+def discard(run: Run, by: audit.Operator, members: Members, progress: Progress = lambda _: None) -> int:
+    """Nothing is moved or deleted. The marker comes last, so a crash leaves the bucket saying `parked`."""
+
+    def change(books: Books, entry: Entry) -> Entry | None:
+        if entry.state != "parked":
+            return None
+        entry = replace(moved(entry, "discarded", "discarded", books.now), moves=(entry.moves or 0) + 1)
+        books.write(entry, was="parked")
+        return entry
+
+    def batch(ids: Sequence[str]) -> int:
+        changed = _change(run, change, ids)
+        run.each(lambda entry: run.stack.bucket.create(*_marker(entry, "discarded")), changed)
+        return len(changed)
+
+    return _apply(run, by, "discard", members, batch, progress)
+
+
+def restore(run: Run, by: audit.Operator, members: Members, progress: Progress = lambda _: None) -> int:
+    def change(books: Books, entry: Entry) -> Entry | None:
+        if entry.state != "discarded" or (entry.expires_at or books.now) < books.now:
+            return None
+        restored = replace(moved(entry, "parked", "parked", books.now), moves=(entry.moves or 0) + 1)
+        if entry.object_key == objects.parked_key(restored):
+            books.write(restored, was="discarded")
+        else:
+            # What a rule discarded lies where the bucket will delete it.
+            try:
+                arrival = objects.load_arrival(run.stack.bucket, entry)
+            except (NotFoundError, FormatError) as error:
+                members.left_out[entry.id] = str(error)
+                return None
+            restored = books.keep(restored, arrival, was="discarded")
+        books.changes.objects.update([_marker(restored, "restored")])
+        return restored
+
+    return _apply(run, by, "restore", members, lambda ids: len(_change(run, change, ids)), progress)
+
+
+def release(run: Run, by: audit.Operator, members: Members, progress: Progress = lambda _: None) -> int:
+    """Ends the backoff of held messages. Order, pauses and limits still apply."""
+    group_ids: set[str] = set()
+    released: set[str] = set()
+
+    def change(books: Books, entry: Entry) -> Entry | None:
+        if entry.state != "held" or entry.lease_owner:
+            return None
+        entry = replace(
+            entry, step=replace(entry.step, due_at=min(entry.due_at, books.now)), lease_until=None
+        )
+        books.write(entry, was=entry.step.outcome)
+        if entry.group:
+            group_ids.add(entry.group)
+            released.add(entry.id)
+        return entry
+
+    def hurry(slots: Sequence[Slot], changes: Changes) -> None:
+        for slot in changes.readable(Slot, (each.key for each in slots)):
+            changes.put(replace(slot, due_at=min(slot.due_at, run.clock.now())))
+
+    count = _apply(run, by, "release", members, lambda ids: len(_change(run, change, ids)), progress)
+    for group in group_ids:
+        records = (record for _, (record, _) in run.stack.ledger.partition(group))
+        for slots in batches(
+            (each for each in records if isinstance(each, Slot) and each.entry in released), 50
+        ):
+            run.transact(partial(hurry, slots))
+    return count
+
+
+def _apply(
+    run: Run,
+    by: audit.Operator,
+    action: str,
+    members: Members,
+    batch: Callable[[Sequence[str]], int],
+    progress: Progress,
+) -> int:
+    audit.record(run.stack, by, action, {"count": len(members), **members.selection.for_audit()})
+    changed = 0
+    for some in batches((each for ids in members.ids.values() for each in ids), BATCH_SIZE * BATCHES_AT_ONCE):
+        changed += sum(run.each(batch, list(batches(some, BATCH_SIZE))))
+        progress(len(some))
+    return changed
+
+
+def _change(run: Run, change: Callable[[Books, Entry], Entry | None], ids: Sequence[str]) -> list[Entry]:
+    def plan(changes: Changes) -> list[Entry]:
+        books, entries = Books(run, changes, alerts=False), changes.readable(Entry, map(Entry.key_for, ids))
+        changes.load(key for each in entries for key in records_of(each))
+        return [changed for each in entries if (changed := change(books, each))]
+
+    return run.transact(plan)
+
+
+def _marker(entry: Entry, name: str) -> tuple[str, bytes]:
+    key = f"{str(entry.object_key).removesuffix('.json')}.{entry.moves}.{name}.json"
+    return key, documents.dump({"marker": name, "at": iso_time(entry.at)})

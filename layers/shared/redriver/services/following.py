@@ -1,0 +1,46 @@
+"""Staying with a replay job until it is over, or waits for something that may take long."""
+
+from collections.abc import Callable
+from contextlib import suppress
+
+from redriver.core.errors import EnvironmentFaultError
+from redriver.core.job_records import ReplayJob
+from redriver.core.selection import Selection
+from redriver.services import audit, jobs
+from redriver.services.drain import Drain, Limits
+from redriver.services.run import Run
+
+MAX_SECONDS = 7 * 86400
+LOOK_SECONDS = 1
+
+
+def start_in_stack(run: Run) -> bool:
+    """Spares a new job the wait for the schedule. False where there is no deployed drain to start."""
+    with suppress(EnvironmentFaultError):
+        if run.stack.start_drain:
+            run.stack.start_drain()
+            return True
+    return False
+
+
+def watch(run: Run, job_id: str, on_step: Callable[[ReplayJob], None]) -> ReplayJob:
+    while True:
+        job = jobs.get(run.stack, job_id)
+        on_step(job)
+        is_unattended = run.clock.now() > max(job.lease_until, job.at + jobs.LEASE_SECONDS) + 2 * 60
+        if job.is_over or job.is_blocked or is_unattended:
+            return job
+        run.clock.sleep(LOOK_SECONDS)
+
+
+def work_here(run: Run, job: ReplayJob, on_step: Callable[[ReplayJob], None] = lambda _: None) -> ReplayJob:
+    """With the caller's own credentials and network, and within the same limits as in the stack."""
+    Drain(run, Limits(MAX_SECONDS, stays=False), lambda: run.config).work_on(job, on_step)
+    return jobs.get(run.stack, job.id)
+
+
+def replay_here(run: Run, selection: Selection, options: jobs.Options | None = None) -> ReplayJob:
+    members = jobs.choose(run, selection, by_id=("discarded",))
+    return work_here(
+        run, jobs.create(run, audit.operator(run.stack), members, options or jobs.Options(), here=True)
+    )

@@ -1,0 +1,272 @@
+"""One step of a replay job. It starts from what the ledger says, so any step can be lost or repeated."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import chain, islice, takewhile
+from typing import Any
+
+from redriver.core import documents
+from redriver.core.edits import Edit
+from redriver.core.errors import BrokerError, FormatError, NotFoundError, RedriverError, StoreError
+from redriver.core.job_records import ActiveJob, Part, ReplayJob
+from redriver.core.keys import Key
+from redriver.core.records import Entry, Group
+from redriver.core.text import one_line
+from redriver.ports import BATCH_SIZE, Stored
+from redriver.services import canary, jobs, replay
+from redriver.services.changes import Changes
+from redriver.services.find import BATCH, batches
+from redriver.services.run import Run
+
+MAX_WINDOW = 400
+# Messages in memory at once.
+OPENED_AT_ONCE = 80
+MAX_FAILURES_KEPT = 20
+# Past this a message behind its group counts as queued, and the job goes on without it.
+GROUP_PATIENCE_SECONDS = 45
+STEP_SECONDS = 10
+
+
+@dataclass(slots=True)
+class Turn:
+    job: ReplayJob | None
+    held: list[Entry] = field(default_factory=list)
+    """Its messages that wait to be sent."""
+    staged: int = 0
+    failures: dict[str, str] = field(default_factory=dict)
+    stop: str | None = None
+    progress: bool = False
+
+
+class JobSteps:
+    def __init__(self, run: Run, job_id: str) -> None:
+        self._run = run
+        self._key = ReplayJob.key_for(job_id)
+        self._members: dict[str, list[str]] = {}
+        self._edit: Edit | None = None
+        self._steps = 0
+
+    def step(self) -> Turn:
+        run = self._run
+        job = run.transact(self._lease)
+        turn = Turn(job)
+        if job is None or job.is_over or job.lease_owner != run.id:
+            return turn
+        self._load(job, turn)
+        parts, ends_at = list(job.parts), run.clock.now() + STEP_SECONDS
+        # Parts take turns at being first, since they share the rate and the time.
+        self._steps += 1
+        for number in ((self._steps + each) % len(parts) for each in range(len(parts))):
+            # After a cancel, what a lost step had staged must still be counted.
+            is_finished = job.state == "running" and parts[number].is_finished(job)
+            if not (turn.stop or is_finished or run.clock.now() > ends_at):
+                parts[number] = self._advance(job, parts[number], turn)
+        if not self._members:
+            parts = [replace(part, staged=part.settled) for part in parts]
+        turn.job = run.transact(partial(self._record, job, tuple(parts), turn))
+        return turn
+
+    def let_go(self) -> None:
+        def plan(changes: Changes) -> None:
+            job = changes.get(ReplayJob, self._key)
+            if job and job.lease_owner == self._run.id:
+                changes.put(replace(job, lease_owner=None, lease_until=0))
+
+        self._run.transact(plan)
+
+    def _lease(self, changes: Changes) -> ReplayJob | None:
+        job, run = changes.get(ReplayJob, self._key), self._run
+        now = run.clock.now()
+        if (
+            job
+            and not job.is_over
+            and job.lease_until <= now + (jobs.LEASE_SECONDS / 2) * (job.lease_owner == run.id)
+        ):
+            job = replace(job, lease_owner=run.id, lease_until=now + jobs.LEASE_SECONDS, worked_at=now)
+            changes.put(job)
+        return job
+
+    def _load(self, job: ReplayJob, turn: Turn) -> None:
+        def document(key: str) -> dict[str, Any]:
+            return documents.load(self._run.stack.bucket.get(key), key)
+
+        if self._members:
+            return
+        try:
+            members = document(jobs.members_key(job.id))["members"]
+            self._edit = Edit.from_document(document(job.edit_key)) if job.edit_key else None
+        except NotFoundError as error:
+            turn.stop = str(error)
+        else:
+            self._members = members
+
+    def _advance(self, job: ReplayJob, part: Part, turn: Turn) -> Part:
+        run, members = self._run, self._members[part.interface]
+        if (job.to or part.interface) in run.config.others:
+            return replace(part, waiting="for a run whose configuration has it", blocked=True)
+        window = members[part.settled : min(part.round_end(job.canary), part.settled + part.window)]
+        if job.canary and not window and job.state == "running":
+            return self._judge(job, part, members, turn)
+        found = self._read([Entry.key_for(replay_id) for replay_id in map(replay.replay_id, window)])
+        replays = {each: _entry(found.get(Entry.key_for(replay.replay_id(each)))) for each in window}
+        outcomes = {each: self._outcome(job, entry, turn) for each, entry in replays.items() if entry}
+        outcomes |= self._behind_their_groups(
+            job, {k: e for k, e in replays.items() if e and outcomes[k] is None}
+        )
+        waiting = None
+        if job.state == "running":
+            try:
+                self._stage(job, [each for each in window if each not in outcomes], part, outcomes, turn)
+            except (BrokerError, StoreError) as error:
+                run.tally.error(part.interface, error)
+                waiting = str(error)
+        after = _settled(job, part, window, outcomes, turn)
+        turn.progress |= after.settled > part.settled
+        if after.settled < after.staged and after.settled == part.settled:
+            waiting = waiting or self._obstacle(replays[window[0]] if window else None)
+        return replace(after, waiting=waiting, blocked=bool(waiting))
+
+    def _outcome(self, job: ReplayJob, entry: Entry, turn: Turn) -> str | None:
+        """`sent`, `queued`, or why it failed. None while it is on its way."""
+        if entry.job != job.id:
+            return "another job has replayed it"
+        if entry.state == "held":
+            turn.held.append(entry)
+            return None
+        return "sent" if entry.state == "released" else f"parked again as {entry.id}: {entry.step.reason}"
+
+    def _behind_their_groups(self, job: ReplayJob, held: dict[str, Entry]) -> dict[str, str]:
+        keys = {
+            member: Group.key_for(each.group)
+            for member, each in held.items()
+            if each.group and not job.canary
+        }
+        groups = Changes(self._run.stack.ledger).readable(Group, set(keys.values()))
+        late = {each.key for each in groups if each.due_at > self._run.clock.now() + GROUP_PATIENCE_SECONDS}
+        return {member: "queued" for member, key in keys.items() if key in late}
+
+    def _stage(
+        self, job: ReplayJob, unstaged: list[str], part: Part, outcomes: dict[str, str | None], turn: Turn
+    ) -> None:
+        run = self._run
+        if job.rate:
+            is_early = run.clock.now() < job.next_at
+            unstaged = unstaged[: 0 if is_early else max(0, math.ceil(job.rate / 2) - turn.staged)]
+        stored = self._read([Entry.key_for(each) for each in unstaged])
+        # An outage in mid-job is waited out. One at its start is the operator's to see at once.
+        patient = part.sent > 0 or any(each in (None, "sent") for each in outcomes.values())
+
+        def prepare(member: str) -> replay.Ready | str:
+            return self._prepare(job, stored.get(Entry.key_for(member)), patient)
+
+        for some in batches(unstaged, OPENED_AT_ONCE):
+            prepared = dict(zip(some, run.each(prepare, some), strict=True))
+            outcomes.update({member: why for member, why in prepared.items() if isinstance(why, str)})
+            ready = [each for each in prepared.values() if isinstance(each, replay.Ready)]
+            stage, work = partial(replay.stage, run, job.id), list(batches(ready, BATCH_SIZE))
+            in_order = any(each.interface.order_by for each in ready)
+            staged = list(chain.from_iterable(map(stage, work) if in_order else run.each(stage, work)))
+            outcomes.update(dict.fromkeys(each.entry.id for each in ready))
+            turn.held += staged
+            turn.staged += len(ready)
+            turn.progress |= bool(staged)
+
+    def _prepare(self, job: ReplayJob, stored: Stored | None, patient: bool) -> replay.Ready | str:
+        entry = _entry(stored)
+        if stored and isinstance(stored.record, FormatError):
+            return str(stored.record)
+        is_discarded_since = entry and entry.state == "discarded" and entry.at > job.at
+        if entry is None or entry.state not in replay.REPLAYABLE or is_discarded_since:
+            return "it is no longer parked"
+        try:
+            replay.check_destination(self._run, job.to or entry.interface)
+            ready = replay.prepare(self._run, entry, job.to, self._edit)
+            replay.check_destination(self._run, ready.interface.name)
+        except RedriverError as error:
+            if isinstance(error, StoreError) or (patient and isinstance(error, BrokerError)):
+                raise
+            return str(error)
+        return ready
+
+    def _obstacle(self, entry: Entry | None) -> str | None:
+        run, now = self._run, self._run.clock.now()
+        interface = run.config.interfaces.get(entry.interface) if entry else None
+        if entry is None or interface is None or entry.lease_owner:
+            return None
+        if run.signals.valve(interface).paused:
+            return "for its interface to be resumed"
+        if run.signals.is_stopped(interface, now):
+            return "for its breaker to close"
+        if run.gate.is_closed(interface.name):
+            return f"the destination of {interface.name} cannot be used"
+        if run.signals.has_no_allowance(interface, now) and now - entry.at > STEP_SECONDS:
+            return "for room under its limits"
+        return "for its turn" if now - entry.at > GROUP_PATIENCE_SECONDS and entry.group else None
+
+    def _judge(self, job: ReplayJob, part: Part, members: Sequence[str], turn: Turn) -> Part:
+        assert job.canary
+        result = canary.judge(self._run, job.id, job.canary, members[part.judged : part.settled])
+        if isinstance(result, str):
+            return replace(part, waiting=result, blocked=False)
+        if result.failed > job.canary.tolerance * result.checked:
+            share = f"{result.failed} of {result.checked} on {part.interface}"
+            turn.stop = f"the canary stopped it: {share} did not get through"
+        turn.progress = True
+        # A round of which nothing was sent proves nothing, so the next is no larger.
+        rounds = (*part.rounds, result) if result.checked else part.rounds
+        return replace(part, judged=part.settled, rounds=rounds, waiting=None, blocked=False)
+
+    def _read(self, keys: list[Key]) -> dict[Key, Stored]:
+        pages = self._run.each(self._run.stack.ledger.read, list(batches(keys, BATCH)))
+        return {key: stored for page in pages for key, stored in page.items()}
+
+    def _record(
+        self, before: ReplayJob, parts: tuple[Part, ...], turn: Turn, changes: Changes
+    ) -> ReplayJob | None:
+        run, job = self._run, changes.get(ReplayJob, self._key)
+        if job is None or job.is_over or job.lease_owner != run.id or job.parts != before.parts:
+            return job
+        now = run.clock.now()
+        failures = dict(islice((job.failures | turn.failures).items(), MAX_FAILURES_KEPT))
+        job = replace(job, parts=parts, failures=failures, worked_at=job.worked_at or now)
+        if job.rate and turn.staged:
+            job = replace(job, next_at=max(job.next_at, now - 0.5) + turn.staged / job.rate)
+        if turn.stop and job.state == "running":
+            job = replace(job, state="stopped", note=turn.stop)
+        if all(part.is_finished(job) for part in parts) and job.state == before.state:
+            state = "done" if job.state == "running" else job.state
+            job = replace(job, state=state, expires_at=now + run.stack.retention.counter_seconds)
+            changes.load([ActiveJob(job.id).key])
+            changes.delete(ActiveJob(job.id).key)
+        changes.put(job)
+        return job
+
+
+def _entry(stored: Stored | None) -> Entry | None:
+    return stored.record if stored and isinstance(stored.record, Entry) else None
+
+
+def _settled(
+    job: ReplayJob, part: Part, window: list[str], outcomes: dict[str, str | None], turn: Turn
+) -> Part:
+    """Moves on past the members at the front of the window whose outcome is known."""
+    if job.state != "running":
+        # What was never staged stays parked, and is no failure.
+        outcomes = dict.fromkeys(window, "left") | outcomes
+    done = [(each, str(outcomes[each])) for each in takewhile(outcomes.get, window)]
+    failures = {each: one_line(why, 300) for each, why in done if why not in ("sent", "queued", "left")}
+    turn.failures |= failures
+    reached = max((n for n, each in enumerate(window, 1) if outcomes.get(each, "left") != "left"), default=0)
+    # The window grows only while messages flow, so that a cancel leaves few on their way.
+    is_flowing = len(done) >= part.window / 2 and not (job.rate and part.window >= job.rate * 2)
+    return replace(
+        part,
+        staged=part.settled + reached,
+        settled=part.settled + min(len(done), reached),
+        sent=part.sent + sum(why == "sent" for _, why in done),
+        queued=part.queued + sum(why == "queued" for _, why in done),
+        failed=part.failed + len(failures),
+        window=min(MAX_WINDOW, part.window * 2) if is_flowing else part.window,
+    )
