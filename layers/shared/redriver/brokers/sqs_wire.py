@@ -5,7 +5,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from redriver.core.message import ERROR_TYPE, RETRY_COUNT, STAMP, Arrival, Header, Message, Outgoing, Queue
+from redriver.core.message import STAMP, Arrival, Header, Message, Outgoing, Queue
 from redriver.core.policy import SQS
 
 MAX_ATTRIBUTES = 10
@@ -76,7 +76,7 @@ def stamped_headers(outgoing: Outgoing, queue: Queue) -> dict[str, Header]:
         return dict(outgoing.message.headers)
     headers = {name: header for name, header in outgoing.message.headers.items() if name != STAMP}
     stamped = {**headers, STAMP: Header("String", outgoing.stamp)}
-    has_slot = len({*stamped, ERROR_TYPE, RETRY_COUNT}) <= MAX_ATTRIBUTES
+    has_slot = len({*stamped, *outgoing.needed_slots}) <= MAX_ATTRIBUTES
     has_bytes = size_bytes(outgoing.message.body, stamped) + RESERVED_BYTES <= queue.max_bytes
     return stamped if has_slot and has_bytes else headers
 

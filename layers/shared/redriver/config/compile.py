@@ -14,6 +14,7 @@ from redriver.config.schema import (
     Tests,
 )
 from redriver.core.conditions import COMPARISONS, Condition
+from redriver.core.dialects.reading import AUTOMATIC, Reading
 from redriver.core.flow import BreakerPolicy, DirectTarget, Flow, Limit
 from redriver.core.policy import (
     SQS,
@@ -148,11 +149,19 @@ def _policy(settings: PolicySettings) -> Policy:
         business_ids={label: parse_selector(text) for label, text in settings.business_ids.items()},
         start_from=settings.start_from,
         mask=tuple(map(parse_selector, settings.mask)),
+        reading=_reading(settings),
+        payload_buckets=tuple(settings.payload_buckets),
         sla=_sla(settings.sla),
         alerting=Alerting(
             settings.alert_interval, alert.subject, tuple(alert.recipients), alert.include_error
         ),
     )
+
+
+def _reading(settings: PolicySettings) -> Reading:
+    dialect = None if settings.dialect == "auto" else settings.dialect
+    own = {name: parse_selector(text) for name, text in settings.read if text}
+    return Reading(dialect, **own) if dialect or own else AUTOMATIC
 
 
 def _sla(sla: SlaSettings) -> Sla:

@@ -28,6 +28,7 @@ from redriver.config.flow import (
 from redriver.config.section import Section, problem_at
 from redriver.config.values import (
     Addresses,
+    BucketName,
     Duration,
     MaxAge,
     Moment,
@@ -38,6 +39,7 @@ from redriver.config.values import (
     Texts,
     as_list,
 )
+from redriver.core.dialects.reading import Dialect
 from redriver.core.errors import FormatError
 from redriver.core.flow import Priority
 from redriver.core.policy import SQS, Alerting, Backoff, Policy
@@ -163,7 +165,23 @@ Masks = Annotated[
 ]
 
 
+Buckets = Annotated[
+    list[BucketName], Field(max_length=10), BeforeValidator(as_list, json_schema_input_type=str | list[str])
+]
+
+
+class ReadSettings(Section):
+    """Your own attributes or JSON paths. Where a message lacks one, the usual names are read."""
+
+    error_type: SelectorText | None = None
+    error_text: SelectorText | None = None
+    retry_count: SelectorText | None = None
+
+
 class PolicySettings(Section):
+    dialect: Literal["auto", Dialect] = Field("auto", description="The one format to look for in a failure.")
+    read: ReadSettings = Field(default_factory=lambda: ReadSettings.model_validate({}))
+    payload_buckets: Buckets = Field([], description="S3 buckets to copy a parked pointer's payload from.")
     mode: Literal["active", "observe"] = Field(
         "active", description="observe: receive nothing from the retry queue, and report its depth."
     )

@@ -70,6 +70,13 @@ def _address(text: str) -> str:
     return text
 
 
+def _bucket(text: str) -> str:
+    name = re.sub(r"^(s3://|arn:[a-z-]+:s3:::)", "", text).removesuffix("/")
+    if not re.fullmatch(r"[a-z0-9][a-z0-9.-]{2,62}", name):
+        raise ValueError("expected the name of an S3 bucket")
+    return name
+
+
 def as_list(value: Any) -> Any:
     return value if isinstance(value, list) else [value]
 
@@ -90,6 +97,7 @@ Retries = Annotated[
     WithJsonSchema({"anyOf": [{"type": "integer", "minimum": 0}, _UNLIMITED_SCHEMA]}),
 ]
 Name = Annotated[str, AfterValidator(_name), WithJsonSchema({"type": "string", "pattern": f"^{_NAME}$"})]
+BucketName = Annotated[str, AfterValidator(_bucket)]
 SelectorText = Annotated[str, Field(max_length=256), AfterValidator(_selector)]
 Texts = Annotated[
     list[Annotated[str, Field(max_length=1024)]],

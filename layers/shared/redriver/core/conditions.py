@@ -6,9 +6,15 @@ from dataclasses import dataclass
 from decimal import Decimal
 from fnmatch import fnmatchcase
 
-from redriver.core.failure import Failure, JsonNumber
+from redriver.core.dialects.bodies import JsonNumber
+from redriver.core.dialects.spelling import folded_name
+from redriver.core.failure import Failure
+from redriver.core.message import ERROR_TYPE
 from redriver.core.selectors import Selector, as_number
 
+UNKNOWN = "unknown"
+# Matching takes up to the value's length times the pattern's, so a longer value loses its middle.
+MAX_GLOBBED_LENGTH = 32 * 1024
 COMPARISONS: dict[str, Callable[[Decimal, Decimal], bool]] = {
     "gt": operator.gt,
     "gte": operator.ge,
@@ -29,11 +35,15 @@ class Condition:
 
     def holds(self, failure: Failure) -> bool:
         value = failure.value(self.selector)
+        equals, globs = self.equals, self.globs
+        if is_error_type(self.selector):
+            equals, globs = tuple(map(plain_type, equals)), tuple(map(plain_type, globs))
+            value = plain_type(value) if value else UNKNOWN if UNKNOWN in (*equals, *globs) else None
         if value is None or not self.present:
             return (value is not None) == self.present
-        if self.equals and not any(_equal(value, wanted) for wanted in self.equals):
+        if equals and not any(_equal(value, wanted) for wanted in equals):
             return False
-        if self.globs and not any(_fits(value, pattern) for pattern in self.globs):
+        if globs and not _fits_any(value, globs, failure):
             return False
         if not self.bounds:
             return True
@@ -45,6 +55,15 @@ def all_hold(conditions: Iterable[Condition], failure: Failure) -> bool:
     return all(condition.holds(failure) for condition in conditions)
 
 
+def is_error_type(selector: Selector) -> bool:
+    return selector.path is None and folded_name(selector.text) == folded_name(ERROR_TYPE)
+
+
+def plain_type(text: str) -> str:
+    """Error types match whatever their letter case."""
+    return text.strip().lower()
+
+
 def _equal(value: str, wanted: str) -> bool:
     if value == wanted:
         return True
@@ -52,6 +71,10 @@ def _equal(value: str, wanted: str) -> bool:
     return number is not None and number == as_number(wanted)
 
 
-def _fits(value: str, pattern: str) -> bool:
+def _fits_any(value: str, patterns: tuple[str, ...], failure: Failure) -> bool:
+    if len(value) > MAX_GLOBBED_LENGTH:
+        half = MAX_GLOBBED_LENGTH // 2
+        value = f"{value[:half]}\0{value[-half:]}"
+        failure.note(f"patterns saw only the first and last {half} characters of a long value")
     # Brackets are common in error text, so only * and ? are special.
-    return _equal(value, pattern) or fnmatchcase(value, pattern.replace("[", "[[]"))
+    return any(_equal(value, each) or fnmatchcase(value, each.replace("[", "[[]")) for each in patterns)

@@ -1,15 +1,16 @@
 """The decision for one failure."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from redriver.core.conditions import all_hold
-from redriver.core.failure import Failure
+from redriver.core.dialects.spelling import folded_name
+from redriver.core.failure import MAPPING_ERROR, Failure
 from redriver.core.policy import Policy, Rule
 from redriver.core.text import digest, duration_text, iso_time
 
-MAPPING_ERROR = "MappingError"
 _UNSAFE = "(unsafe-to-retry)"
+_SAFEST_FIRST = ("park", "retry", "discard")
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,13 +48,15 @@ def decide(
     """`max_delay_seconds` is the longest wait that the target can take over; None if it must be held."""
     if failure.newer_format:
         return Decision("park", "(newer-format)", str(failure.newer_format))
-    if policy.start_from and _came_before(failure, policy.start_from):
+    if policy.start_from and not count.generation and _came_before(failure, policy.start_from):
         return Decision(
             "park", "(before-start)", f"it is older than start_from ({iso_time(policy.start_from)})"
         )
-    rule = _first_rule(failure, policy)
+    rule = _safest_rule(failure, policy)
+    if failure.unsendable and rule.then != "discard":
+        return no_payload(failure.unsendable)
     if rule.name == _UNSAFE:
-        return Decision("park", rule.name, f"{failure.arrival.unsafe_to_retry}, and no rule says to retry it")
+        return Decision("park", rule.name, f"{failure.unsafe_to_retry}, and no rule says to retry it")
     if rule.then != "retry":
         return Decision(rule.then, rule.name, _BUILT_IN_REASONS.get(rule.name, f"rule {rule.name} matched"))
 
@@ -73,6 +76,10 @@ def decide(
     return Decision("redrive" if in_reach else "hold", rule.name, reason, due_at, rule.priority)
 
 
+def no_payload(why: str) -> Decision:
+    return Decision("park", "(no-payload)", f"{why}, so it cannot be sent again")
+
+
 def past_max_age(started_at: float, send_at: float, policy: Policy) -> Decision | None:
     if send_at - started_at <= policy.max_age_seconds:
         return None
@@ -88,15 +95,26 @@ _BUILT_IN_REASONS = {
 
 def _came_before(failure: Failure, start: float) -> bool:
     """A stamp shows that it has been sent on purpose since, whatever time its broker has kept."""
-    enqueued_at = failure.arrival.enqueued_at or failure.arrival.enqueued_before
+    enqueued_at = failure.arrival.enqueued_at or failure.report.failed_at or failure.arrival.enqueued_before
     return failure.stamp is None and enqueued_at is not None and enqueued_at < start
+
+
+def _safest_rule(failure: Failure, policy: Policy) -> Rule:
+    """Where spellings disagree, parking wins over retrying, and nothing is discarded on their word."""
+    rule = _first_rule(failure, policy)
+    if not failure.disputed:
+        return rule
+    others = [_first_rule(failure.with_error_type(each), policy) for each in failure.error_types[1:]]
+    rule = min([rule, *others], key=lambda each: _SAFEST_FIRST.index(each.then))
+    is_in_doubt = any(folded_name(each.selector.text) in failure.disputed for each in rule.when)
+    return replace(rule, then="park") if rule.then == "discard" and is_in_doubt else rule
 
 
 def _first_rule(failure: Failure, policy: Policy) -> Rule:
     for rule in policy.rules:
         if all_hold(rule.when, failure):
             return rule
-    if failure.arrival.unsafe_to_retry:
+    if failure.unsafe_to_retry:
         return Rule(_UNSAFE, (), "park")
     if failure.error_type == MAPPING_ERROR:
         return Rule("(mapping-error)", (), "park")

@@ -17,6 +17,8 @@ MAX_OPEN_REDRIVES = 24
 
 def match_key(interface: str, policy: Policy, failure: Failure, body_hash: str) -> str:
     identity = failure.value(policy.identity) if policy.identity else None
+    if not identity and failure.report.keeps_identity:
+        identity = failure.report.identity
     return digest(interface, "identity", identity) if identity else digest(interface, "body", body_hash)
 
 

@@ -1,22 +1,28 @@
 """Reading an arrival: what failed, how often, and the values that rules ask for."""
 
-import json
-from functools import cached_property
+from collections.abc import Callable
+from copy import copy
 from typing import Any
 
+from redriver.core.dialects import sap
+from redriver.core.dialects.bodies import ABSENT, MAX_JSON_BYTES, node_at, parsed
+from redriver.core.dialects.detect import read_report
+from redriver.core.dialects.pointers import Pointer, find_pointer
 from redriver.core.dialects.reading import AUTOMATIC, Reading
+from redriver.core.dialects.report import Evidence
+from redriver.core.dialects.slots import needed_slots
+from redriver.core.dialects.spelling import folded, folded_name, spellings, trimmed
 from redriver.core.errors import NewerFormatError
-from redriver.core.message import ERROR_MESSAGE, ERROR_TYPE, RETRY_COUNT, STAMP, Arrival
+from redriver.core.message import ERROR_MESSAGE, ERROR_TYPE, RETRY_COUNT, STAMP, Arrival, Message
 from redriver.core.selectors import Selector, as_number
 from redriver.core.stamp import Stamp, parse_stamp
 from redriver.core.text import digest, one_line
 
 MAX_COUNT = 999_999_999
-_ABSENT = object()
-
-
-class JsonNumber(str):
-    """A number from a JSON body, as it was written."""
+MAPPING_ERROR = "MappingError"
+MAX_ERROR_TYPE_LENGTH = 1024
+MAX_SPELLINGS = 8
+MAX_NOTES = 8
 
 
 class Failure:
@@ -25,18 +31,25 @@ class Failure:
     def __init__(self, arrival: Arrival, reading: Reading = AUTOMATIC) -> None:
         self.arrival = arrival
         self.reading = reading
-        self.dialect = reading.dialect or "plain"
         self.notes: list[str] = []
-        self.body_hash = digest(arrival.message.body)
-        self._stale: tuple[str, ...] = ()
+        self.disputed: set[str] = set()
+        """The attributes read so far, by folded name, whose spellings disagree."""
+        self._found = Evidence(arrival, is_pinned=reading.dialect is not None)
+        self.report = report = read_report(self._found, reading.dialect)
+        self.dialect = report.dialect
+        self.unsendable = report.unsendable
+        """Why there is nothing that could be sent again."""
+        self.body_hash = digest(report.payload or arrival.message.body)
+        self._inner_names = spellings(report.attributes) if report.attributes else {}
+        self._payload_json: Any = None
+        self._other_readings: dict[Reading, Failure] = {}
         self.retry_count = self._read_count()
         self.newer_format: NewerFormatError | None = None
         self.stamp = self._read_stamp()
-        if arrival.origin and self.stamp and self.stamp.generation:
-            # The broker moved a replay as we had sent it, so these tell of the failure that was mended.
-            self._stale = (ERROR_TYPE, ERROR_MESSAGE)
-        self.error_type = self._attribute(ERROR_TYPE)
-        self.error_text = self._attribute(ERROR_MESSAGE)
+        self.unsafe_to_retry = arrival.unsafe_to_retry
+        self.error_types, self.error_text = self._read_error()
+        """More than one type where spellings disagree."""
+        self.error_type = self.error_types[0] if self.error_types else None
 
     @property
     def failed_at(self) -> float:
@@ -44,23 +57,62 @@ class Failure:
         return min(arrival.failed_at or arrival.received_at, arrival.received_at)
 
     @property
+    def to_send(self) -> Message:
+        return self.report.unwrapped or self.arrival.message
+
+    @property
+    def needed_slots(self) -> tuple[str, ...]:
+        return needed_slots(self._found, self.dialect, self.reading)
+
+    @property
+    def pointer(self) -> Pointer | None:
+        return find_pointer(self._found, self.report)
+
+    @property
     def is_json(self) -> bool:
-        return self._json is not _ABSENT
+        """Of the body to send. One too large to parse is left to its receiver to judge."""
+        body = self.to_send.body
+        return len(body) > MAX_JSON_BYTES or parsed(body) is not ABSENT
 
     def read_as(self, reading: Reading) -> "Failure":
         """For once routing has found the interface, whose own way of reading may differ."""
-        return self if reading == self.reading else Failure(self.arrival, reading)
+        if reading is self.reading or reading == self.reading:
+            return self
+        if reading not in self._other_readings:
+            self._other_readings[reading] = Failure(self.arrival, reading)
+        return self._other_readings[reading]
+
+    def with_error_type(self, error_type: str) -> "Failure":
+        other = copy(self)
+        other.error_type = error_type
+        return other
+
+    def note(self, text: str) -> None:
+        if text not in self.notes and len(self.notes) < MAX_NOTES:
+            self.notes.append(text)
 
     def value(self, selector: Selector) -> str | None:
         """The value as text, or None where the message has none."""
-        if selector.path is None:
-            return self._attribute(selector.text)
-        node = self._json
-        for step in selector.path:
-            if isinstance(step, int):
-                node = node[step] if isinstance(node, list) and step < len(node) else _ABSENT
-            else:
-                node = node.get(step, _ABSENT) if isinstance(node, dict) else _ABSENT
+        if selector.path is not None:
+            return self._at(selector.path)
+        if derived := _DERIVED.get(folded_name(selector.text)):
+            return derived(self)
+        values = self._spelt(selector.text)
+        if len(values) > 1:
+            self._note_disagreement(selector.text, values)
+        return values[0] if values else None
+
+    def _at(self, path: tuple[str | int, ...]) -> str | None:
+        """A path means the same with and without an envelope, so the payload is tried first."""
+        node = ABSENT
+        if self.report.payload:
+            if self._payload_json is None:
+                self._payload_json = parsed(self.report.payload)
+            node = node_at(self._payload_json, path)
+        if node is ABSENT:
+            node = node_at(self._found.json, path)
+        if len(self._found.body) > MAX_JSON_BYTES:
+            self.note(f"no JSON path is read in a body over {MAX_JSON_BYTES // 1024**2} MiB")
         match node:
             case str():
                 return node
@@ -70,39 +122,103 @@ class Failure:
                 return ""
         return None
 
-    @cached_property
-    def _json(self) -> Any:
-        try:
-            return json.loads(self.arrival.message.body, parse_int=JsonNumber, parse_float=JsonNumber)
-        except (ValueError, RecursionError):
-            return _ABSENT
-
-    def _attribute(self, name: str) -> str | None:
+    def _spelt(self, name: str) -> list[str]:
+        """The different values of an attribute, that of the exact spelling first."""
+        key, transport, inner = folded_name(name), self.arrival.transport, self.report.attributes
         # The broker's word comes first: a sender can name an attribute anything.
-        if name in self.arrival.transport:
-            return self.arrival.transport[name]
-        header = self.arrival.message.headers.get(name)
-        return None if header is None or name in self._stale else header.text()
+        if transport and (names := spellings(transport).get(key)):
+            return [transport[names[0]]]
+        if names := self._found.names.get(key):
+            headers = self.arrival.message.headers
+            if len(names) == 1:
+                return [headers[names[0]].text()]
+            return _distinct(name, {each: headers[each].text() for each in names})
+        names = self._inner_names.get(key)
+        return _distinct(name, {each: inner[each] for each in names}) if names else []
+
+    def _own(self, selector: Selector | None) -> list[str]:
+        if selector is None:
+            return []
+        if selector.path is None:
+            return self._spelt(selector.text)
+        return [value] if (value := self._at(selector.path)) else []
+
+    def _read_error(self) -> tuple[tuple[str, ...], str | None]:
+        arrival, report = self.arrival, self.report
+        if ERROR_TYPE in arrival.transport:
+            # Our own call has just failed, so what the message says is history.
+            return (arrival.transport[ERROR_TYPE],), arrival.transport.get(ERROR_MESSAGE)
+        if arrival.origin and self.stamp and self.stamp.generation:
+            # The broker moved a replay as we had sent it, so the rest tells of the failure that was mended.
+            report = read_report(self._found, "plain")
+            return _error_types([report.error_type or ""]), report.error_text
+        self.unsafe_to_retry = arrival.unsafe_to_retry or report.unsafe_to_retry
+        types = _error_types(self._own(self.reading.error_type) or self._spelt(ERROR_TYPE))
+        if len(types) > 1:
+            self._note_disagreement(ERROR_TYPE, list(types))
+        texts = self._own(self.reading.error_text) or self._spelt(ERROR_MESSAGE)
+        if not types and report.error_type:
+            types = _error_types([report.error_type])
+        return types, texts[0] if texts else report.error_text
 
     def _read_count(self) -> int:
-        text = self._attribute(RETRY_COUNT)
-        if text is None:
-            return 0
-        number = as_number(text)
-        if number is None or number < 0 or number != number.to_integral_value():
-            self.notes.append(f"RetryCount '{one_line(text, 24)}' is not a count and was ignored")
-            return 0
-        return MAX_COUNT if number > MAX_COUNT else int(number)
+        texts = self._own(self.reading.retry_count) or self._spelt(RETRY_COUNT)
+        if self.dialect == "sap" or self._inner_names:
+            texts += self._spelt(sap.RETRY_COUNT)
+        counts = set()
+        for text in texts:
+            number = as_number(trimmed(text))
+            if number is None or number < 0 or number != number.to_integral_value():
+                self.note(f"RetryCount '{one_line(text, 24)}' is not a count and was ignored")
+            else:
+                counts.add(MAX_COUNT if number > MAX_COUNT else int(number))
+        if len(counts) > 1:
+            self.note(f"the retry counts {min(counts)} and {max(counts)} disagree, so the higher was taken")
+        return max(counts, default=0)
 
     def _read_stamp(self) -> Stamp | None:
-        text = self._attribute(STAMP)
-        if text is None:
+        texts = self._spelt(STAMP)
+        if not texts:
             return None
         try:
-            stamp = parse_stamp(text)
+            stamp = parse_stamp(texts[0].strip())
         except NewerFormatError as error:
             self.newer_format = error
             return None
         if stamp is None:
-            self.notes.append("an unreadable stamp was ignored")
+            self.note("an unreadable stamp was ignored")
         return stamp
+
+    def _note_disagreement(self, name: str, values: list[str]) -> None:
+        self.disputed.add(folded_name(name))
+        # Other attributes may be masked on display, so their values stay out of the reason.
+        quoted = " and ".join(f"'{one_line(each, 40)}'" for each in values[:2])
+        self.note(f"two spellings of {name} disagree" + (f": {quoted}" if name == ERROR_TYPE else ""))
+
+
+def _distinct(exact: str, values: dict[str, str]) -> list[str]:
+    first = [values[exact]] if exact in values else []
+    return list(dict.fromkeys([*first, *values.values()]))[:MAX_SPELLINGS]
+
+
+def _error_types(texts: list[str]) -> tuple[str, ...]:
+    """A `MappingError` comes first, since it is the one that parks by default."""
+    types: dict[str, str] = {}
+    for text in texts:
+        if name := trimmed(text)[:MAX_ERROR_TYPE_LENGTH]:
+            if len(name) < 2 * len(MAPPING_ERROR) and folded_name(name) == _MAPPING_ERROR:
+                types = {_MAPPING_ERROR: MAPPING_ERROR} | types
+            else:
+                types.setdefault(name.casefold(), name)
+    return tuple(types.values())
+
+
+_MAPPING_ERROR = folded(MAPPING_ERROR)
+_DERIVED: dict[str, Callable[[Failure], str | None]] = {
+    folded(ERROR_TYPE): lambda failure: failure.error_type,
+    folded(ERROR_MESSAGE): lambda failure: failure.error_text,
+    "failure.dialect": lambda failure: failure.dialect,
+    "failure.count": lambda failure: failure.report.count,
+    "failure.origin": lambda failure: failure.report.origin.name if failure.report.origin else None,
+    "failure.id": lambda failure: failure.report.identity,
+}

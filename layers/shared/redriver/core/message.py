@@ -88,6 +88,8 @@ class Outgoing:
     due_at: float = 0
     settles: Arrival | None = None
     """A broker with transactions may acknowledge this in the same one."""
+    needed_slots: tuple[str, ...] = (ERROR_TYPE, RETRY_COUNT)
+    """The attributes that its consumer writes when it fails it again."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -78,6 +78,7 @@ class Policy:
     start_from: float | None = None
     mask: tuple[Selector, ...] = ()
     reading: Reading = AUTOMATIC
+    payload_buckets: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

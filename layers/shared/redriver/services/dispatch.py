@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from redriver.core.decide import Decision
+from redriver.core.decide import Decision, no_payload
 from redriver.core.failure import Failure
 from redriver.core.keys import Key
 from redriver.core.policy import Interface
@@ -26,14 +26,21 @@ def send(run: Run, interface: Interface, claims: Sequence[Claim]) -> None:
     """Leaves on each claim what came of it."""
     now = run.clock.now()
     # Past its lease another worker may have sent the message and the next of its group.
-    ready = [(each, each.arrival) for each in claims if each.arrival and now < each.entry.due_at]
+    in_time = [(each, each.arrival) for each in claims if each.arrival and now < each.entry.due_at]
+    ready = []
+    for each, arrival in in_time:
+        failure = Failure(arrival, interface.policy.reading)
+        if failure.unsendable:
+            each.park = no_payload(failure.unsendable)
+        else:
+            ready.append((each, failure))
     if interface.target:
-        for each, arrival in ready:
-            each.verdict = run.gate.call(interface, Failure(arrival), each.entry.first_entry or each.entry.id)
+        for each, failure in ready:
+            each.verdict = run.gate.call(interface, failure, each.entry.first_entry or each.entry.id)
             _note_verdict(run, interface, each)
         return
     refusals = run.gate.send(
-        interface, [outgoing(each.entry, arrival, settles=False) for each, arrival in ready]
+        interface, [outgoing(each.entry, failure, settles=False) for each, failure in ready]
     )
     for each, _ in ready:
         refusal = refusals.get(each.entry.id)

@@ -16,6 +16,7 @@ from redriver.services import groups, objects
 from redriver.services.books import Books, moved, parked, records_of, with_error
 from redriver.services.changes import Changes
 from redriver.services.claims import Claim
+from redriver.services.payloads import with_payload_kept
 from redriver.services.recording import STATES, step_for
 from redriver.services.run import Run
 from redriver.services.tally import log
@@ -67,7 +68,9 @@ def _store_objects(run: Run, claim: Claim) -> None:
     bucket, now = run.stack.bucket, run.clock.now()
     try:
         if claim.park and claim.arrival:
-            entry = _parked(claim, claim.entry, now)
+            failure = Failure(claim.arrival, run.config.policy(claim.entry.interface).reading)
+            entry = with_payload_kept(run, _parked(claim, claim.entry, now), failure)
+            claim.park = replace(claim.park, reason=entry.step.reason)
             history = [entry.step if step.entry == entry.id else step for step in claim.history]
             bucket.create(objects.parked_key(entry), objects.parked_object(entry, history, claim.arrival))
         if claim.park or claim.sent or claim.verdict:
@@ -135,7 +138,8 @@ def _failed_again(run: Run, books: Books, old: Entry, arrival: Arrival, verdict:
             failed_at=books.now,
             unsafe_to_retry=None,
             transport={**arrival.transport, **error},
-        )
+        ),
+        policy.reading,
     )
     count = Count(old.started_at, old.step.generation, old.step.attempt, old.credit)
     decision = decide(
@@ -161,7 +165,7 @@ def _failed_again(run: Run, books: Books, old: Entry, arrival: Arrival, verdict:
     books.write(moved(old, "released", "returned", books.now), was=old.step.outcome)
     books.changes.count(Total(old.interface, "failures"), 1)
     if entry.state != "held":
-        return books.keep(replace(entry, group=None), arrival, was=None)
+        return books.keep(with_payload_kept(run, replace(entry, group=None), failure), arrival, was=None)
     books.hold(entry, arrival, was=None, queue_up=False)
     return entry
 

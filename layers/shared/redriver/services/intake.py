@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from redriver.core.decide import Decision
+from redriver.core.dialects.reading import AUTOMATIC
 from redriver.core.errors import BrokerError, StoreError
 from redriver.core.failure import Failure
 from redriver.core.message import Arrival, Outgoing, Queue, Refusal
@@ -16,6 +17,7 @@ from redriver.services import leases
 from redriver.services.books import Books, moved, parked, records_of
 from redriver.services.changes import Changes
 from redriver.services.identity import Incoming
+from redriver.services.payloads import with_payload_kept
 from redriver.services.recording import Recorded, record_batch
 from redriver.services.run import Run
 from redriver.services.tally import log
@@ -47,14 +49,15 @@ class BatchResult:
     held: list[Entry] = field(default_factory=list)
 
 
-def outgoing(entry: Entry, arrival: Arrival, *, settles: bool) -> Outgoing:
+def outgoing(entry: Entry, failure: Failure, *, settles: bool) -> Outgoing:
     return Outgoing(
         id=entry.id,
-        message=arrival.message,
+        message=failure.to_send,
         stamp=str(entry.stamp),
         fallback_group=entry.message_id,
         due_at=entry.step.due_at or 0,
-        settles=arrival if settles else None,
+        settles=failure.arrival if settles else None,
+        needed_slots=failure.needed_slots,
     )
 
 
@@ -106,7 +109,9 @@ def rehome(
     distinct = list({each.broker_id: each for each in arrivals}.values())
     if source.needs_one_reader and source.broker == SQS and not source.queue.ordered:
         distinct.sort(key=lambda each: each.enqueued_at or 0)
-    batch = [_routed(run, source, Failure(arrival)) for arrival in distinct]
+    # Most retry queues have one interface, and then a message is read only once.
+    reading = source.interfaces[0].policy.reading if len(source.interfaces) == 1 else AUTOMATIC
+    batch = [_routed(run, source, Failure(arrival, reading)) for arrival in distinct]
     safe |= _forward_unmatched(run, source, batch)
     recorded = record_batch(run, [each for each in batch if each.failure.arrival.broker_id not in safe])
     result.progress = bool(safe) or any(
@@ -129,7 +134,8 @@ def rehome(
 
 def _routed(run: Run, source: RetryQueue, failure: Failure) -> Incoming:
     interface = route(failure, source.interfaces)
-    incoming = Incoming(failure, interface, interface.policy if interface else run.config.defaults)
+    policy = interface.policy if interface else run.config.defaults
+    incoming = Incoming(failure.read_as(policy.reading), interface, policy)
     run.tally.add(incoming.name, "received")
     if failure.newer_format:
         run.tally.error(incoming.name, failure.newer_format)
@@ -177,7 +183,7 @@ def _note_stored(run: Run, recorded: Sequence[Recorded], safe: set[str], result:
 def _send(run: Run, recorded: Sequence[Recorded]) -> dict[str, Refusal]:
     by_interface: dict[str, list[Outgoing]] = defaultdict(list)
     for each in recorded:
-        by_interface[each.entry.interface].append(outgoing(each.entry, each.arrival, settles=True))
+        by_interface[each.entry.interface].append(outgoing(each.entry, each.failure, settles=True))
     refusals: dict[str, Refusal] = {}
     for name, messages in by_interface.items():
         refused = run.gate.send(run.config.interfaces[name], messages)
@@ -198,7 +204,7 @@ def _divert(run: Run, refused: Sequence[Recorded], refusals: dict[str, Refusal])
             return replace(recorded, entry=entry)
         refusal, was = refusals[entry.id], entry.step.outcome
         if refusal.permanent:
-            entry = parked(entry, unsendable(refusal), books.now)
+            entry = with_payload_kept(run, parked(entry, unsendable(refusal), books.now), recorded.failure)
             return replace(recorded, entry=books.keep(entry, recorded.arrival, was=was))
         entry = moved(entry, "held", "held", books.now)
         return replace(recorded, entry=entry, earliest_send_at=books.hold(entry, recorded.arrival, was=was))

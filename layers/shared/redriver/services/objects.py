@@ -21,6 +21,10 @@ def parked_key(entry: Entry) -> str:
     return f"{entry.state}/{entry.interface}/{iso_time(entry.step.at)[:10]}/{entry.id}.json"
 
 
+def payload_key(entry: Entry) -> str:
+    return parked_key(entry).removesuffix(".json") + ".payload"
+
+
 def parked_object(entry: Entry, history: Iterable[Step], arrival: Arrival) -> bytes:
     return documents.dump(documents.parked_document(entry, history, arrival))
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 from redriver.core.decide import Count, Decision, decide
+from redriver.core.dialects import sap
 from redriver.core.errors import ConflictError, StoreError
 from redriver.core.failure import Failure
 from redriver.core.message import Arrival
@@ -16,6 +17,7 @@ from redriver.ports import Total
 from redriver.services.books import MAX_REASON_LENGTH, Books, with_error
 from redriver.services.changes import Changes
 from redriver.services.identity import Incoming, earlier_delivery, identify, read_ahead
+from redriver.services.payloads import with_payload_kept
 from redriver.services.run import Run
 
 MAX_BUSINESS_ID_LENGTH = 100
@@ -32,7 +34,7 @@ STATES: dict[str, tuple[EntryState, Outcome]] = {
 
 @dataclass(frozen=True, slots=True)
 class Recorded:
-    arrival: Arrival
+    failure: Failure
     entry: Entry
     history: tuple[Step, ...]
     earliest_send_at: float | None = None
@@ -40,6 +42,10 @@ class Recorded:
     returned: Step | None = None
     """The redrive that it comes back from."""
     counts_for_breaker: bool = False
+
+    @property
+    def arrival(self) -> Arrival:
+        return self.failure.arrival
 
 
 def group_of(interface: Interface | None, failure: Failure) -> str | None:
@@ -50,7 +56,7 @@ def group_of(interface: Interface | None, failure: Failure) -> str | None:
         # Messages without the key form one group: their order may matter too.
         key: str | None = failure.value(interface.order_by) or ""
     else:
-        key = failure.arrival.message.group if interface.order_by == "group" else ""
+        key = failure.to_send.group if interface.order_by == "group" else ""
     return None if key is None else digest(interface.name, "group", key)
 
 
@@ -111,12 +117,11 @@ def record_batch(run: Run, batch: list[Incoming]) -> list[Recorded]:
 
 
 def _redelivery(books: Books, incoming: Incoming) -> Recorded | None:
-    arrival = incoming.failure.arrival
     if entry := books.changes.get(Entry, Entry.key_for(incoming.id)):
-        return Recorded(arrival, entry, books.story(entry).history)
+        return Recorded(incoming.failure, entry, books.story(entry).history)
     if found := earlier_delivery(books, incoming):
         story, step = found
-        return Recorded(arrival, _entry(incoming, story, step, "redriving"), story.history)
+        return Recorded(incoming.failure, _entry(incoming, story, step, "redriving"), story.history)
     return None
 
 
@@ -151,8 +156,8 @@ def _record(
         # A redelivery finds the story by its own id or its stamp. A fingerprint has been used up by then.
         books.write(entry, was=None, keep_entry=identity.by_fingerprint)
     else:
-        entry = books.keep(entry, failure.arrival, was=None)
-    return Recorded(failure.arrival, entry, books.story(entry).history, earliest_send_at, returned, counts)
+        entry = books.keep(with_payload_kept(run, entry, failure), failure.arrival, was=None)
+    return Recorded(failure, entry, books.story(entry).history, earliest_send_at, returned, counts)
 
 
 def _entry(incoming: Incoming, story: Story, step: Step, state: EntryState) -> Entry:
@@ -184,5 +189,8 @@ def _tracking_id(incoming: Incoming, story: Story) -> str | None:
 
 
 def _business_ids(failure: Failure, policy: Policy) -> dict[str, str]:
-    values = {name: failure.value(selector) for name, selector in policy.business_ids.items()}
+    selectors = policy.business_ids
+    if not selectors and failure.dialect == "sap" and not policy.mask:
+        selectors = {label: Selector(name) for label, name in sap.BUSINESS_IDS.items()}
+    values = {name: failure.value(selector) for name, selector in selectors.items()}
     return {name: one_line(value, MAX_BUSINESS_ID_LENGTH) for name, value in values.items() if value}

@@ -45,7 +45,7 @@ class FunctionTarget:
         ).decode()
         try:
             reply = self._client().invoke(
-                FunctionName=self._target.address, Payload=failure.arrival.message.body, ClientContext=context
+                FunctionName=self._target.address, Payload=failure.to_send.body, ClientContext=context
             )
             payload = reply["Payload"].read(MAX_REPLY_BYTES)
             reply["Payload"].close()

@@ -86,7 +86,7 @@ class HttpTarget:
         headers = self._headers(failure) | {"idempotency-key": idempotency_key} | credentials
         connection, watchdog = self._connection(), _Watchdog(self._target.timeout_seconds)
         try:
-            return self._exchange(connection, headers, failure.arrival.message.body, watchdog)
+            return self._exchange(connection, headers, failure.to_send.body, watchdog)
         except (ssl.SSLCertVerificationError, urllib3.util.ssl_match_hostname.CertificateError) as error:
             connection.close()
             return Verdict("environment", f"its certificate is not trusted: {error}")
@@ -145,7 +145,7 @@ class HttpTarget:
         return HTTPConnection(host, port or 80)
 
     def _headers(self, failure: Failure) -> dict[str, str]:
-        is_json = failure.arrival.message.body.lstrip()[:1] in (b"{", b"[")
+        is_json = failure.to_send.body.lstrip()[:1] in (b"{", b"[")
         headers = {"content-type": "application/json" if is_json else "application/octet-stream"}
         headers |= {name.lower(): value for name, value in self._target.headers.items()}
         for name, selector in self._target.message_headers.items():

@@ -9,9 +9,10 @@ from redriver.brokers.activemq.bodies import Form, read_body, write_content
 from redriver.brokers.activemq.properties import decode_properties, encode_properties
 from redriver.brokers.activemq.structures import Blob, Destination, JmsMessage, Kind, MessageId
 from redriver.brokers.activemq.wire import WireError
-from redriver.core.message import ERROR_TYPE, STAMP, Arrival, Header, Message, Outgoing
+from redriver.core.dialects.dead_letters import ACTIVEMQ_CAUSE as CAUSE
+from redriver.core.dialects.detect import has_consumers_report
+from redriver.core.message import STAMP, Arrival, Header, Message, Outgoing
 
-CAUSE = "dlqDeliveryFailureCause"
 _BROKER_OWNED = (CAUSE, "originalExpiration", "originalDeliveryMode", "scheduledJobId", "redeliveryDelay")
 _SCHEDULING_PREFIX = "AMQ_SCHEDULED_"
 # What follows the exception's class in the broker's own causes. Any other is a consumer's rejection.
@@ -141,7 +142,7 @@ def _destination(envelope: Mapping[str, Any], name: str) -> Destination | None:
 def _died_on(found: JmsMessage, headers: Mapping[str, Header]) -> Destination | None:
     original = found.original_destination
     # A virtual topic also sets the field, and it stays when that queue's consumer forwards a failure.
-    if original and original.scheme == "topic" and ERROR_TYPE in headers and CAUSE not in headers:
+    if original and original.scheme == "topic" and has_consumers_report(headers) and CAUSE not in headers:
         return None
     return original
 

@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from redriver.core.message import ERROR_TYPE, Header
+from redriver.core.dialects.detect import has_consumers_report
+from redriver.core.message import Header
 
 _BY_A_CONSUMER = ("rejected", "delivery_limit")
 _SUMMARIES = ("x-first-death-", "x-last-death-")
@@ -17,6 +18,7 @@ class Death:
     exchange: str
     routing_key: str
     expiration: str
+    time: str
 
     def facts(self) -> dict[str, str]:
         return {
@@ -24,6 +26,7 @@ class Death:
             "DeadLetterCount": self.count,
             "DeadLetterExchange": self.exchange,
             "DeadLetterRoutingKey": self.routing_key,
+            "DeadLetterTime": self.time,
         }
 
 
@@ -44,7 +47,7 @@ def cause_of_arrival(headers: Mapping[str, Header], retry_queue: str) -> Death |
         if death.reason in _BY_A_CONSUMER:
             return death
     # With a consumer's report on it, an expiry is most likely a delay queue's, before or after that consumer.
-    return elsewhere[0] if elsewhere and ERROR_TYPE not in headers else None
+    return elsewhere[0] if elsewhere and not has_consumers_report(headers) else None
 
 
 def _read_death(table: Mapping[str, Header]) -> Death:
@@ -59,6 +62,7 @@ def _read_death(table: Mapping[str, Header]) -> Death:
         exchange=text("exchange"),
         routing_key=routing_keys[0].text() if routing_keys else "",
         expiration=text("original-expiration"),
+        time=text("time"),
     )
 
 

@@ -1,13 +1,30 @@
 """An interface's say in how its failures are read."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from redriver.core.selectors import Selector
+
+Dialect = Literal[
+    "plain",
+    "sqs-redrive",
+    "sns",
+    "lambda-dlq",
+    "lambda-destination",
+    "eventbridge",
+    "scheduler",
+    "masstransit",
+    "nservicebus",
+    "spring-amqp",
+    "rabbitmq",
+    "activemq",
+    "sap",
+]
 
 
 @dataclass(frozen=True, slots=True)
 class Reading:
-    dialect: str | None = None
+    dialect: Dialect | None = None
     """None detects it, message by message."""
     error_type: Selector | None = None
     error_text: Selector | None = None

@@ -1,0 +1,81 @@
+"""Which systems have written on a message, and what they say together."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+
+from redriver.core.dialects import aws_lambda, eventbridge, masstransit, nservicebus, sap, sns, spring
+from redriver.core.dialects.dead_letters import read_dead_letter
+from redriver.core.dialects.reading import Dialect
+from redriver.core.dialects.report import Evidence, Report
+from redriver.core.dialects.spelling import folded, spellings
+from redriver.core.message import ERROR_TYPE
+
+Reader = Callable[[Evidence], Report | None]
+
+PLAIN = Report("plain")
+# In each list, the first reader that recognises the message speaks for it.
+_OF_ATTRIBUTES: tuple[tuple[Dialect, Reader], ...] = (
+    ("scheduler", eventbridge.read_scheduler),
+    ("eventbridge", eventbridge.read_rule),
+    ("masstransit", masstransit.read_fault),
+    ("nservicebus", nservicebus.read_headers),
+    ("spring-amqp", spring.read_republished),
+    ("lambda-dlq", aws_lambda.read_dead_letter),
+    ("sap", sap.read_flow),
+)
+_OF_BODIES: tuple[tuple[Dialect, Reader], ...] = (
+    ("lambda-destination", aws_lambda.read_destination),
+    ("sns", sns.read_envelope),
+    ("nservicebus", nservicebus.read_envelope),
+)
+_FRAMEWORK_MARKS = (
+    "MT-Reason",
+    "NServiceBus.FailedQ",
+    nservicebus.SQS_ATTRIBUTES[0],
+    "x-original-routingKey",
+)
+# With none of these, no reader of attributes is worth a call.
+_MARKS = frozenset(map(folded, (*_FRAMEWORK_MARKS, "SCHEDULE_ARN", "RULE_ARN", "RequestID", *sap.MARKS)))
+_REPORTS = frozenset(map(folded, (*_FRAMEWORK_MARKS, ERROR_TYPE)))
+
+
+def read_report(found: Evidence, pinned: Dialect | None) -> Report:
+    """Layers add up: an SNS envelope that a redrive policy moved has attributes and an origin."""
+    framework = None if _MARKS.isdisjoint(found.names) else _first(_OF_ATTRIBUTES, found, pinned)
+    envelope = _first(_OF_BODIES, found, pinned)
+    if framework and envelope and envelope.dialect == "lambda-destination":
+        # The record was itself the event that failed.
+        envelope = None
+    report = _over(framework, envelope) if framework and envelope else framework or envelope
+    broker = read_dead_letter(found)
+    if report and broker:
+        return replace(_over(report, broker), origin=broker.origin)
+    return report or broker or PLAIN
+
+
+def has_consumers_report(attribute_names: Iterable[str]) -> bool:
+    return not _REPORTS.isdisjoint(spellings(attribute_names))
+
+
+def _first(
+    readers: Iterable[tuple[Dialect, Reader]], found: Evidence, pinned: Dialect | None
+) -> Report | None:
+    for dialect, read in readers:
+        if (pinned is None or pinned == dialect) and (report := read(found)):
+            return report
+    return None
+
+
+def _over(top: Report, below: Report) -> Report:
+    return replace(
+        top,
+        error_type=top.error_type or below.error_type,
+        error_text=top.error_text or below.error_text,
+        count=top.count or below.count,
+        origin=top.origin or below.origin,
+        identity=top.identity or below.identity,
+        keeps_identity=top.keeps_identity if top.identity else below.keeps_identity,
+        failed_at=max(top.failed_at or 0, below.failed_at or 0) or None,
+        attributes=top.attributes or below.attributes,
+        payload=top.payload or below.payload,
+    )

@@ -1,0 +1,36 @@
+"""Messages whose body is only a pointer to a payload in S3."""
+
+from dataclasses import dataclass
+
+from redriver.core.dialects.bodies import node_at, parsed, text_at
+from redriver.core.dialects.report import Evidence, Report
+
+_CLASSES = (
+    "software.amazon.payloadoffloading.PayloadS3Pointer",
+    "com.amazon.sqs.javamessaging.MessageS3Pointer",
+)
+_MARKS = ("ExtendedPayloadSize", "SQSLargePayloadSize")
+_MAX_POINTER_BYTES = 8 * 1024
+
+
+@dataclass(frozen=True, slots=True)
+class Pointer:
+    bucket: str | None
+    """NServiceBus does not name its bucket."""
+    key: str
+
+
+def find_pointer(found: Evidence, report: Report) -> Pointer | None:
+    if report.dialect == "nservicebus":
+        key = report.attributes.get("S3BodyKey") or text_at(found.json, "S3BodyKey")
+        return Pointer(None, key) if key else None
+    body = report.payload or found.body
+    if len(body) > _MAX_POINTER_BYTES or b'"s3Key"' not in body:
+        return None
+    place = parsed(body)
+    if text_at(place, 0) in _CLASSES:
+        place = node_at(place, [1])
+    elif not any(map(found.has, _MARKS)):
+        return None
+    bucket, key = text_at(place, "s3BucketName"), text_at(place, "s3Key")
+    return Pointer(bucket, key) if bucket and key else None

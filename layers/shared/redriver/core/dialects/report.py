@@ -1,0 +1,89 @@
+"""What a reader is given, and what it finds."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from redriver.core.dialects.bodies import parsed
+from redriver.core.dialects.reading import Dialect
+from redriver.core.dialects.spelling import folded_name, spellings
+from redriver.core.message import ERROR_TYPE, STAMP, Arrival, Message
+
+OriginKind = Literal["queue", "function", "other"]
+_UNREAD = object()
+
+
+@dataclass(frozen=True, slots=True)
+class Origin:
+    """Evidence for choosing among the configured interfaces, and never a destination."""
+
+    kind: OriginKind
+    name: str
+
+
+@dataclass(frozen=True, slots=True)
+class Report:
+    """None stands for unknown."""
+
+    dialect: Dialect
+    error_type: str | None = None
+    error_text: str | None = None
+    count: str | None = None
+    """The system's own count of tries. Rules can read it; it is not `RetryCount`."""
+    origin: Origin | None = None
+    identity: str | None = None
+    keeps_identity: bool = False
+    """It will have the same identity if it fails again."""
+    failed_at: float | None = None
+    attributes: Mapping[str, str] = field(default_factory=dict)
+    """Those that travel inside an envelope."""
+    payload: bytes | None = None
+    """The body inside an envelope. It is what stays the same from one failure to the next."""
+    unwrapped: Message | None = None
+    """What goes back, where the arrival is only a record about it."""
+    unsendable: str | None = None
+    unsafe_to_retry: str | None = None
+
+
+class Evidence:
+    """One arrival, with its attributes found by any spelling and its body parsed at most once."""
+
+    __slots__ = ("_json", "arrival", "body", "is_pinned", "names")
+
+    def __init__(self, arrival: Arrival, *, is_pinned: bool = False) -> None:
+        self.arrival = arrival
+        self.is_pinned = is_pinned
+        self.body = arrival.message.body
+        self.names = spellings(arrival.message.headers)
+        self._json: Any = _UNREAD
+
+    @property
+    def json(self) -> Any:
+        if self._json is _UNREAD:
+            self._json = parsed(self.body)
+        return self._json
+
+    @property
+    def may_unwrap(self) -> bool:
+        """A record that a queue's consumer has failed is that consumer's message, and goes back whole."""
+        return self.is_pinned or not (self.arrival.origin or self.has(ERROR_TYPE) or self.has(STAMP))
+
+    def has(self, name: str) -> bool:
+        return folded_name(name) in self.names
+
+    def text(self, name: str) -> str | None:
+        headers = self.arrival.message.headers
+        if name in headers:
+            return headers[name].text()
+        others = self.names.get(folded_name(name))
+        return headers[others[0]].text() if others else None
+
+
+def origin_of(address: str | None) -> Origin | None:
+    """For an ARN."""
+    if not address:
+        return None
+    service = address.split(":", 3)[2:3]
+    return Origin(
+        "queue" if service == ["sqs"] else "function" if service == ["lambda"] else "other", address
+    )

@@ -1,0 +1,23 @@
+"""The SQS attributes that a consumer writes when it fails a message, and so needs room for."""
+
+from redriver.core.dialects import masstransit, nservicebus
+from redriver.core.dialects.reading import Dialect, Reading
+from redriver.core.dialects.report import Evidence
+from redriver.core.dialects.spelling import folded_name
+from redriver.core.message import ERROR_TYPE, RETRY_COUNT
+
+_WRITTEN: dict[Dialect, tuple[str, ...]] = {
+    "masstransit": masstransit.SQS_ATTRIBUTES,
+    "nservicebus": nservicebus.SQS_ATTRIBUTES,
+    "sap": (ERROR_TYPE, RETRY_COUNT, "cpi_error"),
+}
+
+
+def needed_slots(found: Evidence, dialect: Dialect, reading: Reading) -> tuple[str, ...]:
+    """In the spelling that the message has already, since the consumer will write over that."""
+    own = (reading.error_type, reading.error_text, reading.retry_count)
+    names = [
+        *_WRITTEN.get(reading.dialect or dialect, (ERROR_TYPE, RETRY_COUNT)),
+        *(each.text for each in own if each and each.path is None),
+    ]
+    return tuple(found.names.get(folded_name(name), (name,))[0] for name in names)
