@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import boto3
+import botocore.session
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
+from redriver.aws.shortcut import add_shortcuts
 from redriver.core.errors import ConfigError, RedriverError
 from redriver.core.text import one_line
 
@@ -24,34 +25,52 @@ _CONFIG = Config(
 
 
 class Clients:
-    """Makes each client once, on first use. boto3 sessions are not thread-safe, though their clients are."""
+    """Makes each client once, on first use. Sessions are not thread-safe, though their clients are."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._session: boto3.Session | None = None
+        self._session: botocore.session.Session | None = None
+        self._region: str | None = None
         self._clients: dict[tuple[object, ...], Any] = {}
 
     def get(
         self, service: str, region: str | None = None, one_try_within: tuple[float, float] | None = None
     ) -> Any:
         """`one_try_within` is the connect and the read timeout of a client that must not repeat a call."""
+        # Without the lock, so that making one client delays no call on another.
+        if made := self._clients.get((service, region or self._region, one_try_within)):
+            return made
         with self._lock:
-            self._session = self._session or boto3.Session()
-            region = region or self._session.region_name or os.environ.get("AWS_REGION")
-            key, config = (service, region, one_try_within), _CONFIG
+            if self._session is None:
+                session = botocore.session.Session()
+                self._region = session.get_config_variable("region") or os.environ.get("AWS_REGION")
+                self._session = session
+            region = region or self._region
+            key = (service, region, one_try_within)
             if key not in self._clients:
-                if one_try_within:
-                    connect, read = one_try_within
-                    once = Config(
-                        connect_timeout=connect, read_timeout=read, retries={"total_max_attempts": 1}
-                    )
-                    config = config.merge(once)
-                try:
-                    self._clients[key] = self._session.client(service, region, config=config)  # type: ignore[call-overload]
-                except ValueError as error:
-                    raise ConfigError(f"the AWS settings cannot be used: {error}") from error
-                self._clients[key].meta.events.register("before-sign.sqs", _start_a_new_chain)
+                self._clients[key] = _make_client(self._session, service, region, one_try_within)
             return self._clients[key]
+
+
+def _make_client(
+    session: botocore.session.Session,
+    service: str,
+    region: str | None,
+    one_try_within: tuple[float, float] | None,
+) -> Any:
+    config = _CONFIG
+    if one_try_within:
+        connect, read = one_try_within
+        config = config.merge(
+            Config(connect_timeout=connect, read_timeout=read, retries={"total_max_attempts": 1})
+        )
+    try:
+        client = session.create_client(service, region, config=config)
+    except ValueError as error:
+        raise ConfigError(f"the AWS settings cannot be used: {error}") from error
+    client.meta.events.register("before-sign.sqs", _start_a_new_chain)
+    add_shortcuts(client, service, session.get_credentials())
+    return client
 
 
 def _start_a_new_chain(request: Any, **_: object) -> None:

@@ -1,0 +1,165 @@
+"""The measured runs. Each has a fresh double and fresh processes, and checks that every message arrived."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from benchmarks.fast_aws import KIB, ROOT, Usage, fast_world, numbered
+from tests.support.world import World
+
+LATENCY_SECONDS = 0.02
+FAILURE = {"ErrorType": "Timeout", "RetryCount": 1}
+# Too long for an SQS delay, so the ledger holds the message.
+LONG_BACKOFF_SECONDS = 3600
+
+
+@dataclass(frozen=True)
+class Measured:
+    messages: int
+    usage: Usage
+    busy_seconds: float
+    """From the first message taken to the last one settled: without start-up and the closing long poll."""
+    seconds: float
+    cpu_seconds: float
+    peak_mib: float
+    log_bytes: int
+
+    @property
+    def rate(self) -> float:
+        return self.messages / self.busy_seconds
+
+
+class Worker:
+    """A process of `benchmarks.worker`, ready to start."""
+
+    def __init__(self, process: subprocess.Popen, folder: Path) -> None:
+        self._process = process
+        self._folder = folder
+        self._logged = 0
+
+    def start(self) -> None:
+        self._process.stdin.write("\n")
+        self._process.stdin.flush()
+
+    def wait_for(self, word: str) -> None:
+        said = []
+        for line in self._process.stderr:
+            if line == f"{word}\n":
+                return
+            said.append(line)
+        raise RuntimeError(f"a measured process failed:\n{''.join(said[-30:])}")
+
+    def report(self) -> dict[str, Any]:
+        self.wait_for("done")
+        report = json.loads((self._folder / "report").read_text())
+        before, self._logged = self._logged, (self._folder / "log").stat().st_size
+        if isinstance(report["result"], dict) and report["result"].get("errors"):
+            raise RuntimeError(f"a measured run had errors:\n{(self._folder / 'log').read_text()[-2000:]}")
+        return report | {"log_bytes": self._logged - before}
+
+
+@contextmanager
+def worker(world: World, *arguments: object, **variables: str) -> Iterator[Worker]:
+    with tempfile.TemporaryDirectory() as folder, Path(folder, "log").open("w") as log:
+        command = [sys.executable, "-m", "benchmarks.worker", f"{folder}/report", *map(str, arguments)]
+        environment = os.environ | world.variables | variables
+        pipes = {"stdin": subprocess.PIPE, "stdout": log, "stderr": subprocess.PIPE}
+        with subprocess.Popen(command, cwd=ROOT, env=environment, text=True, **pipes) as process:
+            try:
+                started = Worker(process, Path(folder))
+                started.wait_for("ready")
+                yield started
+            finally:
+                process.kill()
+
+
+def measure(
+    world: World,
+    messages: int,
+    *arguments: object,
+    between: tuple[str, str] = ("first receive", "last delete"),
+    latency: float = LATENCY_SECONDS,
+    workers: int = 1,
+) -> Measured:
+    with ExitStack() as stack:
+        # A long schedule, so that one run takes the whole backlog.
+        ready = [
+            stack.enter_context(worker(world, *arguments, REDRIVER_SCHEDULE_MINUTES="10"))
+            for _ in range(workers)
+        ]
+        world.aws.set_latency(latency)
+        world.aws.take_usage()
+        for each in ready:
+            each.start()
+        reports = [each.report() for each in ready]
+    usage = world.aws.take_usage()
+    world.aws.set_latency(0)
+    world.aws.expect(world.retry, [])
+    first, last = (usage.moments[name] for name in between)
+    sums = {name: sum(each[name] for each in reports) for name in ("seconds", "cpu_seconds", "log_bytes")}
+    return Measured(messages, usage, last - first, peak_mib=max(each["peak_mib"] for each in reports), **sums)
+
+
+@contextmanager
+def _failed(count: int, size: int = KIB, groups: int = 0, **settings: object) -> Iterator[World]:
+    """Messages that start on the retry queue, and must all be on the source queue at the end."""
+    bodies = numbered(count, size)
+    with fast_world() as world:
+        world.orders(fifo=bool(groups), **settings)
+        world.aws.fill(world.retry, bodies, groups=groups, **FAILURE)
+        yield world
+        world.aws.expect(world.source, bodies, groups=groups)
+
+
+def _expect_books(world: World, **counts: int) -> None:
+    books = world.books()
+    if any(books.get(name, 0) != count for name, count in counts.items()):
+        raise AssertionError(f"the ledger counts {books}, not {counts}")
+
+
+def baseline(count: int) -> Measured:
+    with _failed(count) as world:
+        return measure(world, count, "baseline", world.retry, world.source)
+
+
+def redrive(count: int, size: int = KIB, *, latency: float = LATENCY_SECONDS, workers: int = 1) -> Measured:
+    with _failed(count, size) as world:
+        run = measure(world, count, "function", "drain", latency=latency, workers=workers)
+        _expect_books(world, not_seen_again=count)
+        return run
+
+
+def fifo(count: int, groups: int) -> Measured:
+    with _failed(count, groups=groups) as world:
+        run = measure(world, count, "function", "drain", between=("first receive", "last transaction"))
+        _expect_books(world, not_seen_again=count)
+        return run
+
+
+def hold_and_release(count: int, size: int = KIB) -> tuple[Measured, Measured]:
+    with _failed(count, size, backoff=f"{LONG_BACKOFF_SECONDS}s") as world:
+        hold = measure(world, count, "function", "drain")
+        _expect_books(world, held=count)
+        later = 2 * LONG_BACKOFF_SECONDS
+        release = measure(
+            world, count, "function", "drain", later, between=("first ReceiveMessage", "last transaction")
+        )
+        _expect_books(world, held=0, not_seen_again=count)
+        return hold, release
+
+
+def park_and_replay(count: int, size: int = KIB) -> tuple[Measured, Measured]:
+    with _failed(count, size, max_retries=0) as world:
+        park = measure(world, count, "function", "drain")
+        _expect_books(world, parked=count)
+        command = ("cli", "replay", "--all", "--yes")
+        replay = measure(world, count, *command, between=("first Query", "last transaction"))
+        _expect_books(world, parked=0, replayed=count)
+        return park, replay
