@@ -1,11 +1,15 @@
-"""How long work tells a front end where it is."""
+"""Long work: doing it in batches, and telling a front end where it is."""
 
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeAlias, TypeVar
 
 Progress: TypeAlias = Callable[[str, int, int | None], None]
 """Takes the stage, how much of it is done, and its size where that is known."""
 ItemT = TypeVar("ItemT")
+ResultT = TypeVar("ResultT")
+BATCHES_AT_ONCE = 8
 
 
 def quiet(stage: str, done: int, total: int | None) -> None:
@@ -17,3 +21,14 @@ def reported(items: list[ItemT], size: int, stage: str, progress: Progress) -> I
     for start in range(0, len(items), size):
         yield items[start : start + size]
         progress(stage, min(start + size, len(items)), len(items))
+
+
+def side_by_side(call: Callable[[ItemT], ResultT], items: Iterable[ItemT]) -> Iterator[ResultT]:
+    """In order, reading only a little ahead. The threads are its own, so `call` may use `Run.each`."""
+    with ThreadPoolExecutor(BATCHES_AT_ONCE) as pool:
+        running: deque[Future[ResultT]] = deque()
+        for item in items:
+            running.append(pool.submit(call, item))
+            if len(running) >= BATCHES_AT_ONCE:
+                yield running.popleft().result()
+        yield from (each.result() for each in running)

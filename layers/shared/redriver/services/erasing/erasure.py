@@ -28,7 +28,8 @@ OUT_OF_REACH = (
     "Copies on queues, at consumers and at targets. One that fails again is taken in as a new message.",
     "The payload that an S3 pointer names, in its owner's bucket.",
     "Alerts already sent, exports, and logs, which have ids and no bodies.",
-    "Text typed into --why or a bulk edit, and other messages that only mention it.",
+    "Text typed into --why or a bulk edit, and a replay job's note of why it could not send a message.",
+    "Messages that only mention the id: bodies and error texts are not searched.",
 )
 
 
