@@ -19,5 +19,6 @@ build-SharedLayer:
 	$(INSTALL) --quiet --target "$(TARGET)" --python-version 3.13 --only-binary :all: \
 		--no-deps --require-hashes -r requirements.txt
 	cp -R redriver "$(TARGET)/"
-	rm -rf "$(TARGET)/redriver/cli" "$(TARGET)/redriver/local" "$(TARGET)/bin" "$(TARGET)/.lock"
+	rm -rf "$(TARGET)/redriver/cli" "$(TARGET)/redriver/console" "$(TARGET)/redriver/local" \
+		"$(TARGET)/bin" "$(TARGET)/.lock"
 	find "$(TARGET)" -name __pycache__ -prune -exec rm -rf {} +

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, TypeAlias
 
+from redriver.core.activity_records import Activity
 from redriver.core.flow_records import Breaker, Leases, Valve
 from redriver.core.job_records import ActiveJob, ReplayJob
 from redriver.core.keys import REGISTRY, Key, place, shard_of
@@ -429,6 +430,7 @@ Record: TypeAlias = (
     | Breaker
     | ReplayJob
     | ActiveJob
+    | Activity
 )
 
 DEADLINES = Lane("(sla)")

@@ -25,6 +25,7 @@ from redriver.services.changes import Changes
 from redriver.services.run import Run
 
 _GAUGES = {"open": "sla_open", "breached": "sla_breached"}
+_FINISHED = ("met", "late")
 
 
 @dataclass(slots=True)
@@ -38,6 +39,10 @@ class Taken:
     lag_seconds: float = 0
     latencies: list[tuple[str, str, float]] = field(default_factory=list)
     """Interface, stage and seconds, for each stage that is new."""
+    recovered: list[str] = field(default_factory=list)
+    """The interface of each redrive that a receipt has shown to be processed."""
+    decided: list[Track] = field(default_factory=list)
+    """The records that were finished here, on time or late, with no sweep having reported them."""
 
     def add(self, other: "Taken") -> None:
         self.receipts += other.receipts
@@ -118,6 +123,8 @@ def _record(run: Run, batch: Mapping[str, Receipt]) -> Taken:
             try:
                 with changes.all_or_nothing():
                     touched |= {track.key: track for track in _apply(run, books, receipt)}
+                    if receipt.stage == "processed" and _recover(books, receipt):
+                        taken.recovered.append(receipt.interface)
                 taken.receipts += 1
             except FormatError as error:
                 taken.unusable[broker_id] = error
@@ -125,13 +132,21 @@ def _record(run: Run, batch: Mapping[str, Receipt]) -> Taken:
             new = track.stages.keys() - (before[key].stages if key in before else {})
             timed = (stage for stage in new if track.limits and track.stages[stage] > track.at)
             taken.latencies += [(track.interface, stage, track.stages[stage] - track.at) for stage in timed]
+            was_finished = key in before and before[key].outcome in _FINISHED
+            if track.outcome in _FINISHED and not (was_finished or track.reported or track.restarted_at):
+                taken.decided.append(track)
         return taken
 
     try:
-        return run.transact(plan)
+        taken = run.transact(plan)
     except EnvironmentFaultError as error:
         run.tally.error(None, error)
         return Taken(failed=set(batch))
+    for interface in taken.recovered:
+        run.tally.add(interface, "recovered")
+    for track in taken.decided:
+        run.tally.sla_decided(track.interface, met=track.outcome == "met")
+    return taken
 
 
 def _track_keys(batch: Mapping[str, Receipt]) -> list[Key]:
@@ -173,12 +188,10 @@ def _apply(run: Run, books: Books, receipt: Receipt) -> list[Track]:
     changed = [put_track(run, changes, track)]
     if track.request_id and (request := sla.with_reply(get(track.request_id), track)).stages:
         changed.append(put_track(run, changes, request))
-    if receipt.stage == "processed":
-        _recover(books, receipt)
     return changed
 
 
-def _recover(books: Books, receipt: Receipt) -> None:
+def _recover(books: Books, receipt: Receipt) -> bool:
     stamp = _stamp(receipt)
     link = books.changes.get(Link, Link.key_for(receipt.interface, receipt.id))
     message_id = stamp.id if stamp else link.message_id if link else None
@@ -191,7 +204,8 @@ def _recover(books: Books, receipt: Receipt) -> None:
             is_it = (step.visible_at or 0) <= receipt.at + CLOCK_SKEW_SECONDS
         if story and is_it and step.outcome == "not_seen_again":
             books.recovered(story, step)
-            return
+            return True
+    return False
 
 
 def _stamp(receipt: Receipt) -> Stamp | None:

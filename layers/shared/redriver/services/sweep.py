@@ -83,7 +83,10 @@ def _due(run: Run, until: float) -> Iterator[Key]:
 
 
 def _examine(run: Run, keys: list[Key], known_until: dict[str, float]) -> list[Breach]:
+    first_breaches: list[str] = []
+
     def plan(changes: Changes) -> list[Breach]:
+        first_breaches.clear()
         books = Books(run, changes)
         links = [Link.key_for(each.interface, each.id) for each in changes.readable(Track, keys)]
         changes.load(Story.key_for(link.message_id) for link in changes.readable(Link, links))
@@ -94,11 +97,16 @@ def _examine(run: Run, keys: list[Key], known_until: dict[str, float]) -> list[B
                     track = changes.get(Track, key)
                     if track and (breach := _examine_one(run, books, track, known_until)):
                         breaches.append(breach)
+                        if not (track.reported or track.restarted_at):
+                            first_breaches.append(track.interface)
             except FormatError as error:
                 run.tally.error(None, error)
         return breaches
 
-    return run.transact(plan)
+    breaches = run.transact(plan)
+    for interface in first_breaches:
+        run.tally.sla_decided(interface, met=False)
+    return breaches
 
 
 def _examine_one(run: Run, books: Books, track: Track, known_until: dict[str, float]) -> Breach | None:

@@ -20,6 +20,7 @@ class Tally:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._counts: Counter[tuple[str | None, Figure]] = Counter()
+        self._verdicts: Counter[tuple[str, str]] = Counter()
         self.problems: list[str] = []
         self.backlog_age_seconds = 0.0
         self.breakers_open = 0
@@ -29,6 +30,10 @@ class Tally:
     def add(self, interface: str | None, figure: Figure, amount: int = 1) -> None:
         with self._lock:
             self._counts[interface, figure] += amount
+
+    def sla_decided(self, interface: str, *, met: bool) -> None:
+        with self._lock:
+            self._verdicts[interface, "sla_met" if met else "sla_missed"] += 1
 
     def error(self, interface: str | None, error: Exception) -> None:
         expected = isinstance(error, RedriverError)
@@ -57,6 +62,15 @@ class Tally:
                 if interface and amount:
                     interfaces.setdefault(interface, {})[figure] = amount
         return interfaces
+
+    def outcomes(self) -> dict[str, dict[str, int]]:
+        """What became of messages, by interface. Empty for a run that met only errors, or nothing."""
+        found: dict[str, dict[str, int]] = {}
+        with self._lock:
+            for (interface, figure), amount in (*self._counts.items(), *self._verdicts.items()):
+                if interface and amount and figure != "errors":
+                    found.setdefault(interface, {})[figure] = amount
+        return found
 
 
 def _place(error: Exception) -> str:

@@ -1,0 +1,137 @@
+"""The state of a whole stack at a glance. What it reads does not grow with what is parked or tracked."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from redriver.core.activity_records import SLOT_SECONDS
+from redriver.core.errors import FormatError, NotFoundError
+from redriver.core.flow_records import Breaker, Valve
+from redriver.core.keys import Key
+from redriver.core.masking import Mask
+from redriver.core.records import cause_id
+from redriver.core.selection import Selection
+from redriver.ports import Total
+from redriver.services import activity, find, lookup
+from redriver.services.changes import Changes
+from redriver.services.run import Run
+
+TOP_CAUSES = 6
+MOST_BARS = 56
+
+
+@dataclass(frozen=True, slots=True)
+class Standing:
+    interface: str
+    totals: Counter[str]
+    recent: Counter[str]
+    """What its runs did in the span of the history."""
+    flow: str
+    """`running`, `paused`, `observing`, `breaker open`, `breaker ramping` or `not configured`."""
+    breaker: Breaker | None
+    has_sla: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Overview:
+    standings: list[Standing]
+    causes: list[dict[str, Any]]
+    """The largest few."""
+    cause_count: int
+    history: dict[int, Counter[str]]
+    """By the start of each step, oldest first and with no gaps."""
+    step_seconds: int
+
+    def total(self, name: str) -> int:
+        return sum(each.totals[name] for each in self.standings)
+
+
+def overview(run: Run, hours: int = 24) -> Overview:
+    now, names = run.clock.now(), lookup.known_interfaces(run.stack, run.config)
+    totals = dict(zip(names, run.each(run.stack.ledger.totals, names), strict=True))
+    step = SLOT_SECONDS * -(-hours * 3600 // (SLOT_SECONDS * MOST_BARS))
+    history, recent = _history(run, hours * 3600 // step, step)
+    counted = sorted(
+        (-count, name, total.cause)
+        for name, found in totals.items()
+        for total, count in found.items()
+        if total.cause and count > 0
+    )
+    causes = [
+        {"id": cause_id(name, cause), "interface": name, "cause": cause, "count": -negated}
+        for negated, name, cause in counted[:TOP_CAUSES]
+    ]
+    changes = Changes(run.stack.ledger)
+    changes.load(
+        key for each in run.config.interfaces.values() for key in _flow_keys(each.name, each.breaker_name)
+    )
+    standings = [
+        Standing(
+            name,
+            _current(totals[name], now),
+            recent[name],
+            *_flow(run, changes, name),
+            bool(run.config.policy(name).sla.limits),
+        )
+        for name in names
+    ]
+    return Overview(standings, screened(run, causes), len(counted), history, step)
+
+
+def screened(run: Run, causes: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
+    """An error text may quote a masked field, which only a message of that cause can show."""
+
+    def text(row: dict[str, Any]) -> str:
+        mask, cause = Mask(run.config.policy(row["interface"])), str(row["cause"])
+        if not mask:
+            return cause
+        if not mask.hides_errors:
+            for entry in find.page(run, Selection(group=row["id"]), size=1, most_examined=2).entries:
+                try:
+                    mask.message(lookup.load_arrival(run.stack, entry).message)
+                except (NotFoundError, FormatError):
+                    break
+                return mask.text(cause)
+        return cause.partition(": ")[0]
+
+    return [row | {"cause": cause} for row, cause in zip(causes, run.each(text, causes), strict=True)]
+
+
+def _history(run: Run, steps: int, step: int) -> tuple[dict[int, Counter[str]], dict[str, Counter[str]]]:
+    now, ledger = run.clock.now(), run.stack.ledger
+    first = (int(now // step) - steps + 1) * step
+    history = {first + number * step: Counter[str]() for number in range(steps)}
+    recent: dict[str, Counter[str]] = defaultdict(Counter)
+    for found in run.each(lambda name: list(activity.read(ledger, name)), activity.partitions(first, now)):
+        for slot in found:
+            if (start := slot.start // step * step) in history:
+                for interface, figures in slot.counts.items():
+                    history[start].update(figures)
+                    recent[interface].update(figures)
+    return history, recent
+
+
+def _current(totals: Mapping[Total, int], now: float) -> Counter[str]:
+    found = Counter[str]()
+    for total, count in totals.items():
+        if not total.cause and (total.until is None or total.until > now):
+            found[total.name] += count
+    return found
+
+
+def _flow_keys(name: str, breaker_name: str) -> list[Key]:
+    return [Valve(name).key, Breaker(breaker_name).key]
+
+
+def _flow(run: Run, changes: Changes, name: str) -> tuple[str, Breaker | None]:
+    interface = run.config.interfaces.get(name)
+    if interface is None:
+        return "not configured", None
+    keys = _flow_keys(name, interface.breaker_name)
+    breaker = next(iter(changes.readable(Breaker, keys)), None) if interface.flow.breaker else None
+    if any(valve.paused for valve in changes.readable(Valve, keys)):
+        return "paused", breaker
+    if breaker and breaker.state != "closed":
+        return f"breaker {breaker.state}", breaker
+    return "observing" if interface.observes else "running", breaker
