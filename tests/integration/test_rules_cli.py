@@ -67,7 +67,7 @@ def test_routing_is_explained(file, offline):
         found = json.loads(offline(path, *arguments, "--json").stdout)
         return found["interface"], found["routing"]["by"]
 
-    assert routed("--interface", "returns") == ("returns", "its source queue is the message's origin")
+    assert routed("--interface", "returns") == ("returns", "it delivers to the message's origin")
     assert routed("--interface", "refunds", "--attribute", "Kind=refund") == ("refunds", "its match holds")
     assert routed("--interface", "refunds") == ("(unmatched)", "no single interface fits")
     assert routed("--interface", "orders", "--origin", "elsewhere")[0] == "(unmatched)"
@@ -85,6 +85,22 @@ def test_masked_values_are_judged_but_never_shown(file, offline, as_json):
     assert "rule cards matched" in result.stdout
     assert "*** refused with ***" in result.stdout
     assert not [each for each in ("41119999", "737", "sesame") if each in result.stdout]
+
+
+def test_an_envelope_is_read_and_masked_as_the_interface_says(file, offline):
+    record = {
+        "version": "1.0",
+        "requestContext": {"requestId": "1", "functionArn": "arn:aws:lambda:eu-west-1:1:function:pay"},
+        "requestPayload": {"card": "41119999"},
+        "responsePayload": {"errorType": "Declined", "errorMessage": "41119999 has no funds"},
+    }
+    record["requestContext"] |= {"condition": "RetriesExhausted", "approximateInvokeCount": 3}
+    rule = {"name": "no", "when": {"ErrorType": "declined", "$.card": "4*"}, "then": "park"}
+    pay = {"retry_queue": "pay-retry", "deliver_to": {"lambda": "pay"}, "mask": "$.card", "rules": [rule]}
+    found = json.loads(offline(file(pay=pay), "--body", json.dumps(record), "--json").stdout)
+    assert seen(found["rules"][0]["conditions"]) == [("ErrorType", "Declined", True), ("$.card", "***", True)]
+    assert found["routing"]["by"] == "it delivers to the message's origin"
+    assert found["error_text"] == "*** has no funds"
 
 
 @pytest.mark.parametrize(

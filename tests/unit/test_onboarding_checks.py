@@ -150,6 +150,8 @@ def test_secrets_and_functions_need_their_parameters():
     assert statuses(doctor_access.function_access(examined, function)) == []
     (finding,) = doctor_access.function_access(examined, "erp:live")
     assert finding.mend == f"add {function}:live to FunctionArns, and deploy"
+    (finding,) = doctor_access.bucket_access(examined, "claims", function)
+    assert finding.mend == "add arn:aws:s3:::claims to PayloadBucketArns, and deploy"
 
 
 @pytest.mark.parametrize(

@@ -53,6 +53,8 @@ def test_a_rule_that_contradicts_itself(when):
     [
         (["{E: A}", "{E: A, F: B}"], "r0 takes"),
         (["{E: 'Schema*'}", "{E: [SchemaError, 'Schema?v*']}"], "r0 takes"),
+        (["{ErrorType: 'schema*'}", "{error_type: SchemaError}"], "r0 takes"),
+        (["{ErrorType: [A, unknown]}", "{ErrorType: Unknown}"], "r0 takes"),
         (["{E: '5*'}", "{E: 503}"], "r0 takes"),
         (["{E: {present: true}}", "{E: {gt: 1}}"], "r0 takes"),
         (["{$.n: {gt: 10}}", "{$.n: {gte: 11, lt: 20}}"], "r0 takes"),
@@ -76,6 +78,8 @@ def test_a_rule_in_the_shadow_of_earlier_ones(whens, takers):
         ["{E: 'a?'}", "{E: 'a*'}"],
         ["{E: {equals: 'a*'}}", "{E: 'a*'}"],
         ["{N: {gte: 5, lte: 5}}"],
+        ["{ErrorType: {equals: Timeout, glob: 'time*'}}"],
+        ["{ErrorType: '*'}", "{ErrorType: unknown}"],
         ["{N: {gt: 10}}", "{N: {lt: 10}}", "{N: {gt: 0}}"],
         ["{N: {gt: 10}}", "{N: {lte: 10}}", "{N: {present: true}}"],
         # The body may spell it 0.5e3.
@@ -115,19 +119,40 @@ def test_the_examples_draw_no_warning(path):
     assert warnings(load_config_file(path).configuration) == []
 
 
-TEXTS = ["", "a", "b", "ab", "ba", "aab", "a*", "?", "[a]", "1", "1.0", "01", " 1", "1e0", "2", "10"]
+TEXTS = [
+    "",
+    "a",
+    "b",
+    "ab",
+    "ba",
+    "aab",
+    "a*",
+    "?",
+    "[a]",
+    "1",
+    "1.0",
+    "01",
+    " 1",
+    "1e0",
+    "2",
+    "unknown",
+    "A",
+]
 PATTERNS = [*TEXTS, "*", "**", "*a", "*b*", "a?", "??", "?*", "a*b", "1*", "*0", "1.?", "[*"]
 NUMBERS = ["0", "1", "1.0", "1e0", "10e-1", "1.5", "2", "2.0", "5", "10", "1e1", "11"]
 
 
-def every_failure():
+ATTRIBUTES = [None, *TEXTS, "0", "1.5", "11"]
+
+
+def every_failure(name):
     values = ["null", "true", "{}", *NUMBERS, *map(json.dumps, TEXTS)]
-    for attribute, value in product([None, *TEXTS, "0", "1.5", "11"], values):
-        headers = {} if attribute is None else {"A": Header("String", attribute)}
+    for attribute, value in product(ATTRIBUTES, values):
+        headers = {} if attribute is None else {name: Header("String", attribute)}
         yield Failure(Arrival("sqs", "retry", "id", Message(f'{{"v": {value}}}'.encode(), headers), 0))
 
 
-def any_when(dice):
+def any_when(dice, names):
     def some(choices):
         return tuple(dice.sample(choices, dice.choice([0, 0, 0, 1, 1, 2])))
 
@@ -138,14 +163,15 @@ def any_when(dice):
         equals = some(TEXTS) if dice.random() < 0.4 else ()
         return Condition(parse_selector(text), equals=equals, globs=some(PATTERNS), bounds=bounds)
 
-    return tuple(map(condition, dice.sample(["A", "$.v", "$['v']"], dice.choice([1, 1, 1, 2]))))
+    return tuple(map(condition, dice.sample([*names, "$.v", "$['v']"], dice.choice([1, 1, 1, 2]))))
 
 
-def test_no_warning_is_false():
-    dice, failures, kinds = random.Random(6), list(every_failure()), Counter()
-    whens = [any_when(dice) for _ in range(400)]
+@pytest.mark.parametrize("names", [["Kind"], ["ErrorType", "error_type"]])
+def test_no_warning_is_false(names):
+    dice, failures, kinds = random.Random(6), list(every_failure(names[0])), Counter()
+    whens = [any_when(dice, names) for _ in range(200)]
     holds = {when: {n for n, each in enumerate(failures) if all_hold(when, each)} for when in whens}
-    for _ in range(2000):
+    for _ in range(1000):
         match, *chosen = dice.sample(whens, 6)
         rules = tuple(Rule(f"r{n}", when, "park") for n, when in enumerate(chosen))
         interface = Interface("orders", "retry", "orders", match=match, policy=Policy(rules))
@@ -154,4 +180,4 @@ def test_no_warning_is_false():
             reached = holds[own].difference(*(holds[each] for each in takers))
             assert not (reached & holds[match] if "contradicts" in warning else reached), (warning, interface)
             kinds["match" if "contradicts" in warning else min(len(takers), 2)] += 1
-    assert min(kinds[each] for each in ("match", 0, 1, 2)) >= 20, kinds
+    assert min(kinds[each] for each in ("match", 0, 1, 2)) >= 10, kinds

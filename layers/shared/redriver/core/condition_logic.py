@@ -2,20 +2,26 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from decimal import Decimal
 from itertools import combinations
 
-from redriver.core.conditions import COMPARISONS, Condition
+from redriver.core.conditions import COMPARISONS, UNKNOWN, Condition, is_error_type, plain_type
+from redriver.core.dialects.spelling import folded_name
+from redriver.core.message import ERROR_MESSAGE, ERROR_TYPE
 from redriver.core.selectors import as_number
 
 _IN_A_NUMBER = set("0123456789+-.eE*?")
+ERROR_SUBJECTS = (folded_name(ERROR_TYPE), folded_name(ERROR_MESSAGE))
 Bound = tuple[str, Decimal]
 
 
 def subject(condition: Condition) -> object:
-    """The same for every spelling of one path."""
+    """The same for every spelling of a path, or of the error. Those of another attribute can disagree."""
     selector = condition.selector
-    return selector.text if selector.path is None else selector.path
+    if selector.path is not None:
+        return selector.path
+    return name if (name := folded_name(selector.text)) in ERROR_SUBJECTS else f"attribute {selector.text}"
 
 
 def contradiction(conditions: Iterable[Condition]) -> Condition | None:
@@ -26,17 +32,30 @@ def contradiction(conditions: Iterable[Condition]) -> Condition | None:
 def implies(known: Iterable[Condition], wanted: Iterable[Condition]) -> bool:
     """Whether every message that meets all of `known` meets all of `wanted`."""
     subjects = _by_subject(known)
-    return all(_implies(subjects.get(subject(each), []), each) for each in wanted)
+    return all(_implies(subjects.get(subject(each), []), _as_matched(each)) for each in wanted)
 
 
 def _by_subject(conditions: Iterable[Condition]) -> dict[object, list[Condition]]:
     found = defaultdict(list)
     for each in conditions:
-        found[subject(each)].append(each)
+        found[subject(each)].append(_as_matched(each))
     return found
 
 
+def _as_matched(condition: Condition) -> Condition:
+    if not is_error_type(condition.selector):
+        return condition
+    equals, globs = (tuple(map(plain_type, each)) for each in (condition.equals, condition.globs))
+    return replace(condition, equals=equals, globs=globs)
+
+
+def _takes_no_type(condition: Condition) -> bool:
+    """`unknown` also stands for a missing error type, so such a condition does not show that there is one."""
+    return UNKNOWN in (*condition.equals, *condition.globs) and is_error_type(condition.selector)
+
+
 def _can_hold(same: Sequence[Condition]) -> bool:
+    same = [each for each in same if not _takes_no_type(each)]
     if not all(each.present for each in same):
         return not any(each.present for each in same)
     values = _values_left(same)
@@ -55,6 +74,9 @@ def _can_hold(same: Sequence[Condition]) -> bool:
 
 
 def _implies(same: Sequence[Condition], wanted: Condition) -> bool:
+    if _takes_no_type(wanted) and any({*each.equals, *each.globs} == {UNKNOWN} for each in same):
+        return _takes(wanted, UNKNOWN, surely=True)
+    same = [each for each in same if not _takes_no_type(each)]
     if not any(each.present == wanted.present for each in same):
         return False
     if not wanted.present:
@@ -84,7 +106,7 @@ def _takes(condition: Condition, value: str, *, surely: bool) -> bool:
     if any(number is None or not COMPARISONS[name](number, bound) for name, bound in condition.bounds):
         return False
     equals, globs = condition.equals or (value,), condition.globs or ("*",)
-    if number is None or condition.selector.path is None:
+    if number is None or not _may_be_from_json(condition):
         return value in equals and any(_covers(pattern, value, is_pattern=False) for pattern in globs)
     if surely:
         return value in equals and any(pattern == value or set(pattern) == {"*"} for pattern in globs)
@@ -140,6 +162,11 @@ def _leave_room(low: Bound, high: Bound) -> bool:
 
 def _is_within(bound: Bound, outer: Bound) -> bool:
     return bound == outer or (bound[0][0] == outer[0][0] and COMPARISONS[outer[0]](bound[1], outer[1]))
+
+
+def _may_be_from_json(condition: Condition) -> bool:
+    name = folded_name(condition.selector.text)
+    return condition.selector.path is not None or name.startswith((folded_name(ERROR_MESSAGE), "failure."))
 
 
 def _has_wildcard(pattern: str) -> bool:

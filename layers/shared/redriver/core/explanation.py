@@ -1,20 +1,22 @@
 """A judgement, step by step, as plain data that is safe to show."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-from redriver.core.conditions import Condition
+from redriver.core.conditions import Condition, all_hold
 from redriver.core.failure import Failure
 from redriver.core.judging import Case, Judgement
 from redriver.core.masking import HIDDEN, Mask
 from redriver.core.message import ERROR_MESSAGE, ERROR_TYPE
 from redriver.core.policy import SQS, UNMATCHED, Interface, Policy, Rule
-from redriver.core.queue_names import may_be_same_queue
+from redriver.core.routing import is_origin_of
 from redriver.core.selectors import Selector
 from redriver.core.text import iso_time, one_line
 
 MAX_VALUE_LENGTH = 200
+_QUOTED = re.compile("'.*'")
 _SIGNS = {"gt": ">", "gte": ">=", "lt": "<", "lte": "<="}
 
 
@@ -35,6 +37,10 @@ class Screen:
         shown = by_name.business_ids({"": HIDDEN if shown is None else shown})[""]
         return one_line(self.mask.text(shown), MAX_VALUE_LENGTH)
 
+    def notes(self, failure: Failure) -> list[str]:
+        """A note may quote part of a value, which a mask would not know again."""
+        return [_QUOTED.sub(HIDDEN, each) if self.mask else each for each in failure.notes]
+
 
 def explanation(case: Case, judged: Judgement, screen: Screen) -> dict[str, Any]:
     failure, interface, decision = judged.failure, judged.interface, judged.decision
@@ -50,14 +56,14 @@ def explanation(case: Case, judged: Judgement, screen: Screen) -> dict[str, Any]
         "failures": case.count.failures(failure),
         "routing": {
             "queue": case.arrival.queue,
-            "origin": case.arrival.origin,
+            "origin": screen.value(failure, Selector("failure.origin")),
             "by": _routed_by(case, judged),
             "candidates": [_candidate(each, judged, screen) for each in judged.candidates],
         },
         "rules": rules,
         **judged.outcome(),
         "reason": screen.mask.text(reason),
-        "notes": [screen.mask.text(each) for each in (*failure.notes, *_notes(judged))],
+        "notes": [*screen.notes(failure), *_notes(judged)],
     }
 
 
@@ -94,24 +100,20 @@ def _candidate(interface: Interface, judged: Judgement, screen: Screen) -> dict[
     return {
         "interface": interface.name,
         "chosen": interface is judged.interface,
-        "conditions": _conditions(interface.match, _as_routing_reads(judged.failure, interface), screen),
+        "conditions": _conditions(interface.match, judged.failure.read_as(interface.policy.reading), screen),
     }
-
-
-def _as_routing_reads(failure: Failure, interface: Interface) -> Failure:
-    return Failure(failure.arrival)
 
 
 def _routed_by(case: Case, judged: Judgement) -> str:
     """Names the evidence for the choice that `route` has made."""
-    interface, failure, origin = judged.interface, judged.failure, case.arrival.origin
+    interface, failure = judged.interface, judged.failure
     if interface is None:
         return "no single interface fits" if judged.candidates else "no interface takes it in"
     if case.called_by:
         return "a call to its target failed"
-    if origin and may_be_same_queue(interface.source_queue, origin):
-        return "its source queue is the message's origin"
-    if interface.match and all(each.holds(_as_routing_reads(failure, interface)) for each in interface.match):
+    if is_origin_of(failure, interface):
+        return "it delivers to the message's origin"
+    if interface.match and all_hold(interface.match, failure):
         return "its match holds"
     if failure.stamp and failure.stamp.interface == interface.name:
         return "it stamped the message"

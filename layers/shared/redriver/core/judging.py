@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from redriver.core.decide import Count, Decision, decide
+from redriver.core.dialects.reading import AUTOMATIC
 from redriver.core.failure import Failure
 from redriver.core.message import ERROR_MESSAGE, ERROR_TYPE, Arrival
 from redriver.core.policy import UNMATCHED, Configuration, Interface
@@ -77,13 +78,10 @@ class Judge:
         self._readers: dict[tuple[str, str], tuple[Interface, ...]] = {}
 
     def __call__(self, case: Case) -> Judgement:
-        failure = Failure(case.arrival)
-        if case.called_by:
-            interface = self._config.interfaces.get(case.called_by)
-            candidates: tuple[Interface, ...] = ()
-        else:
-            candidates = self.readers(case.arrival.broker, case.arrival.queue)
-            interface = route(failure, candidates)
+        candidates = () if case.called_by else self.readers(case.arrival.broker, case.arrival.queue)
+        failure = Failure(case.arrival, candidates[0].policy.reading if len(candidates) == 1 else AUTOMATIC)
+        called = self._config.interfaces.get(case.called_by or "")
+        interface = called or route(failure, candidates)
         if interface is None:
             failure = failure.read_as(self._config.defaults.reading)
             unmatched = Decision("park", UNMATCHED, why_unmatched(failure))

@@ -3,9 +3,8 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from redriver.core.condition_logic import contradiction, implies, subject
+from redriver.core.condition_logic import ERROR_SUBJECTS, contradiction, implies, subject
 from redriver.core.conditions import Condition
-from redriver.core.message import ERROR_MESSAGE, ERROR_TYPE
 from redriver.core.policy import Configuration, Interface, Rule
 from redriver.core.queue_names import parse_queue
 
@@ -64,7 +63,8 @@ def _about_match(interface: Interface, neighbours: Sequence[Interface]) -> Itera
         return
     before = neighbours[: [each.name for each in neighbours].index(interface.name)]
     # Two interfaces that read a message differently may see different values under one name.
-    alike = (each for each in before if each.match and each.retry_queue == interface.retry_queue)
+    view = (interface.retry_queue, interface.policy.reading)
+    alike = (each for each in before if each.match and (each.retry_queue, each.policy.reading) == view)
     if names := _shadows(interface.match, {each.name: each.match for each in alike}):
         yield f"{_take(names)} all that its match describes, so it gets only {_OTHER_ROUTES}"
 
@@ -82,8 +82,8 @@ def _known_from_match(interface: Interface) -> When:
     """A failed call to a direct target replaces the error that the message arrived with."""
     if contradiction(interface.match):
         return ()
-    replaced = (ERROR_TYPE, ERROR_MESSAGE) if interface.target else ()
-    return tuple(each for each in interface.match if each.selector.text not in replaced)
+    replaced = ERROR_SUBJECTS if interface.target else ()
+    return tuple(each for each in interface.match if subject(each) not in replaced)
 
 
 def _take(names: Sequence[str]) -> str:

@@ -45,6 +45,7 @@ def examine(stack: Stack, account: Account, environment: Environment, load: Load
     bucket, topic = environment.require("REDRIVER_BUCKET"), environment.require("REDRIVER_TOPIC_ARN")
     policies = (config.defaults, *(each.policy for each in config.interfaces.values()))
     recipients = {address for each in policies for address in each.alerting.recipients}
+    payload_buckets = {name for each in policies for name in each.payload_buckets}
     jobs: list[Callable[[], Findings]] = [
         partial(doctor_stack.stack_state, exam, stack.name),
         partial(doctor_stack.last_run, exam, bucket, stack.clock.now(), environment.tick_seconds),
@@ -52,6 +53,7 @@ def examine(stack: Stack, account: Account, environment: Environment, load: Load
         partial(doctor_stack.subscriptions, exam, topic, recipients),
         partial(_table, stack, config),
         *_about_interfaces(exam, stack, config),
+        *(partial(access.bucket_access, exam, each, topic) for each in sorted(payload_buckets)),
     ]
     with ThreadPoolExecutor(CHECKS_AT_ONCE) as pool:
         found += [each for some in pool.map(lambda job: list(job()), jobs) for each in some]

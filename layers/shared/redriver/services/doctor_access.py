@@ -85,6 +85,11 @@ def function_access(exam: Examination, name: str) -> Findings:
     return attempt(check, look, "deploy it, or correct deliver_to")
 
 
+def bucket_access(exam: Examination, name: str, own_arn: str) -> Findings:
+    arn = ":".join([*own_arn.split(":")[:2], f"s3:::{name}"])
+    return [_parameter(exam, Check("payload bucket", name), arn, "PayloadBucketArns")]
+
+
 def _parameter(exam: Examination, check: Check, arn: str, parameter: str) -> Finding:
     if exam.deployment is None:
         return needs_stack(Check("permission", "the stack's role"))
