@@ -7,8 +7,10 @@ FUNCTION ?= drain
 EVENT ?= events/$(FUNCTION).json
 
 export UV_PYTHON_DOWNLOADS := never
+# Tests start many short processes, which would each compile these where Python writes no bytecode.
+export UV_COMPILE_BYTECODE := 1
 
-.PHONY: setup demo test test-deploy lint lint-template invoke schema bench lock clean
+.PHONY: setup demo test test-deploy lint lint-template invoke schema bench soak smoke lock clean
 
 setup: .venv/.ready
 
@@ -40,6 +42,9 @@ bench: setup
 	$(BIN)/python -m benchmarks.brokers
 	$(BIN)/python -m benchmarks.sweep
 	$(BIN)/python -m benchmarks.flow
+
+soak: setup
+	$(BIN)/python -m tests.simulation.soak
 
 schema: setup
 	$(BIN)/redriver config schema > redriver.schema.json

@@ -221,7 +221,7 @@ class World:
     def cli(self, *arguments, **options):
         if isinstance(self.clock, ManualClock):
             self.clock.advance(1)
-        session = Session(clock=self.clock)
+        session = Session(clock=self.clock, clients=_clients(self.aws.endpoint_url))
         return CliRunner().invoke(
             main,
             list(map(str, arguments)),

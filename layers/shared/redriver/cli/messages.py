@@ -6,12 +6,13 @@ from typing import Any
 import click
 
 from redriver.cli import output
+from redriver.cli.changing import dry_run_option
 from redriver.cli.selecting import interface_option, selection_options
 from redriver.cli.session import Session, configuration, global_options, pass_session
 from redriver.core.indexes import STORED_STATES
 from redriver.core.selection import Selection
 from redriver.core.text import escaped, iso_time
-from redriver.services import find, lookup
+from redriver.services import find, lookup, outlook
 from redriver.services.causes import causes
 from redriver.services.drain import Limits
 
@@ -24,10 +25,24 @@ TABLE_ROWS = 100
     type=click.FloatRange(1, 86400),
     help="The time until the next run: this one waits for nothing later. Default: the stack's schedule.",
 )
+@dry_run_option
 @global_options
 @pass_session
-def drain(session: Session, seconds: float | None) -> None:
-    """Do one scheduled run here: take in failures, then send all that is due."""
+def drain(session: Session, seconds: float | None, dry_run: bool) -> None:
+    """Do one scheduled run here: take in failures, then send all that is due.
+
+    \b
+      redriver --config orders.yaml drain --seconds 10
+    """
+    if dry_run:
+        with session.application().start_run() as run:
+            found = outlook.of_drain(run)
+        lines = [
+            f"{queue}: {'?' if depth is None else depth} waiting" for queue, depth in found["waiting"].items()
+        ]
+        text = "\n".join([*lines, f"held messages or groups that are due: {found['due']}"])
+        session.report(found | {"dry_run": True}, lambda: output.say(text))
+        return
     tally = session.application().drain(Limits(seconds) if seconds else None)
     for problem in tally.problems:
         output.note(f"error: {problem}")

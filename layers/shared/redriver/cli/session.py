@@ -28,13 +28,14 @@ class Session:
     config: Path | None = None
     as_json: bool = False
     clock: Clock | None = None
+    clients: Clients | None = None
 
     def application(self, *, use_config_file: bool = True) -> Application:
         config = None
         if use_config_file and (path := self.config):
             load_config_file(path)
             config = partial(_read_configuration, path)
-        clients = Clients()
+        clients = self.clients or Clients()
         variables = stack_variables(self.stack, clients) if self.stack else os.environ
         return Application(variables, config=config, clock=self.clock, clients=clients)
 

@@ -9,11 +9,11 @@ from itertools import islice
 import click
 
 from redriver.cli import output
-from redriver.cli.changing import change_options
+from redriver.cli.changing import change_options, dry_run_option
 from redriver.cli.selecting import interface_option
 from redriver.cli.session import Session, global_options, pass_session
 from redriver.core.sla_report import COLUMNS
-from redriver.services import audit, sla_views
+from redriver.services import audit, outlook, sla_views
 from redriver.services.resend import resend as resend_copy
 from redriver.services.run import Run
 from redriver.services.sweep import Breach
@@ -35,10 +35,17 @@ def sla() -> None:
 
 
 @sla.command()
+@dry_run_option
 @global_options
 @pass_session
-def sweep(session: Session) -> None:
+def sweep(session: Session, dry_run: bool) -> None:
     """Take in waiting receipts, then report new breaches."""
+    if dry_run:
+        with session.run_on_store() as run:
+            found = outlook.of_sweep(run)
+        text = f"{found['overdue']} messages are past a deadline, before waiting receipts are taken in."
+        session.report(found | {"dry_run": True}, lambda: output.say(text))
+        return
     result, tally = session.application().sweep(300)
     for problem in tally.problems:
         output.note(f"error: {problem}")

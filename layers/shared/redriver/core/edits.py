@@ -171,8 +171,8 @@ def _patched(text: str, patch: str) -> str:
         try:
             value = jsonpatch.apply_patch(value, [operation], in_place=True)
             # Each copy can double the body.
-            if operation["op"] == "copy" and len(json_text.dump(value)) > MAX_EDIT_BYTES:
-                raise EditError(f"its body would be over {MAX_EDIT_BYTES // 2**20} MiB")
+            if operation["op"] == "copy" and len(json_text.dump(value)) > 4 * len(before) + len(patch):
+                raise EditError("its body would be over four times its size")
         except (
             TypeError,
             LookupError,

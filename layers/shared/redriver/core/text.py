@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 _DATE_WORDS = r"(?:\b(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun|Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec),? +)"
 _NUMBERED = rf"{_DATE_WORDS}{{0,2}}(?<![\w.:+-])[\w.:+-]*\d[\w.:+-]*"
-_VARYING = re.compile(rf"{_NUMBERED}(?:,? {_NUMBERED})*")
+_VARYING = re.compile(rf"{_NUMBERED}(?:(?:, ?| ){_NUMBERED})*")
 
 
 def escaped(text: str, keep: str = "") -> str:

@@ -1,0 +1,67 @@
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from redriver.core.masking import Mask
+from redriver.core.message import Header, Message
+from redriver.core.policy import Policy
+from redriver.core.selectors import parse_selector
+from redriver.core.text import masked
+
+INNER = '{"customer": {"email": "SECRET"}, "order": "shown"}'
+
+
+def mask_of(*selectors):
+    return Mask(Policy(mask=tuple(map(parse_selector, selectors))))
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        INNER,
+        f"[{INNER}]",
+        json.dumps({"Type": "Notification", "Message": INNER}),
+        '{"Customer": [{"Email": {"home": "SECRET"}}], "copy": "SECRET", "order": "shown"}',
+        '{"MessageAttributes": {"card_number": {"Value": "SECRET"}}, "order": "shown"}',
+        "<o>shown<x:email kind='a'>SECRET</x:email><c email='SECRET'/></o>",
+        "<o>shown<email><![CDATA[SECRET]]>",
+    ],
+)
+def test_a_field_is_hidden_wherever_it_is_and_where_it_is_quoted(body):
+    mask = mask_of("$.customer.email", "CardNumber")
+    shown = mask.message(Message(body.encode(), {"Error": Header("String", "bad SECRET")}))
+
+    assert b"shown" in shown.body
+    assert b"SECRET" not in shown.body
+    if "CDATA" not in body:
+        assert (
+            shown.headers["Error"].value
+            == mask.fields({"error_text": "bad SECRET"})["error_text"]
+            == "bad ***"
+        )
+
+
+@pytest.mark.parametrize("body", [b"email=SECRET", b'{"customer": {"email": "SECRET"', b"\xffSECRET"])
+def test_a_body_that_cannot_be_taken_apart_is_hidden_whole(body):
+    assert b"SECRET" not in mask_of("$.customer.email").message(Message(body)).body
+    assert mask_of("Card").message(Message(body)).body == body
+
+
+@given(st.binary() | st.text().map(str.encode))
+def test_without_masks_nothing_changes_and_with_them_nothing_crashes(body):
+    assert mask_of().message(Message(body)).body == body
+    assert mask_of("$").message(Message(body)).body != body or not body
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        ("order A-1005 failed at 2026-12-25T08:00:07Z", "order B-7 failed at 2026-01-01 09:10:11,123"),
+        ("id 3fa85f64-5717-4562-b3fc-2c963f66afa6", "id 7"),
+        ("since Mon, 21 Dec 2026 08:00:00", "since Tue Jan 5 09:00:00"),
+    ],
+)
+def test_failures_with_one_cause_read_the_same(one, other):
+    assert masked(one) == masked(other)
