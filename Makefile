@@ -46,6 +46,10 @@ bench: setup
 soak: setup
 	$(BIN)/python -m tests.simulation.soak
 
+# The only target that uses your own AWS credentials, so STACK is never taken from the environment.
+smoke: setup
+	$(BIN)/python -m scripts.smoke "$(if $(filter command line,$(origin STACK)),$(STACK))"
+
 schema: setup
 	$(BIN)/redriver config schema > redriver.schema.json
 

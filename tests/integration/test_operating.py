@@ -254,7 +254,9 @@ def test_masked_fields_are_hidden_on_display_and_sent_whole(world):
         mask=["$.customer.email", "Card"], business_ids={"mail": "$.customer.email", "order": "$.order"}
     )
     body = '{"order": "A-1", "customer": {"email": "zoe@example.com"}}'
+    alerts = world.inbox()
     parked = park(world, body, Card="4111111111111111")
+    assert "mail=***, order=A-1" in alerts()[0]["Message"]
 
     for command in (
         ("list",),

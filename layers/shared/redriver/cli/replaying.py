@@ -87,8 +87,7 @@ def replay(session: Session, /, selection: Selection, **given: Any) -> None:
             _print_preview(jobs.preview(run, members, options), len(members))
         if edit or not selection.ids:
             confirm(f"Replay {len(members)} messages of {', '.join(members.ids)}?", given["yes"])
-        # The stack would not know the interfaces of a local file.
-        here = not given["detach"] and bool(given["here"] or session.config or not run.stack.start_drain)
+        here = not given["detach"] and (given["here"] or session.sends_here(run))
         job = jobs.create(run, audit.operator(run.stack, given["why"]), members, options, here=here)
         if not (here or following.start_in_stack(run)):
             output.note("The job starts with the next scheduled run.")

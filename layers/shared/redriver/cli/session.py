@@ -49,6 +49,10 @@ class Session:
             config = Configuration({})
         return Run(stack, config, Tally(), stack.clock.now())
 
+    def sends_here(self, run: Run) -> bool:
+        """The stack sends where there is one, but it would not know the interfaces of a local file."""
+        return bool(self.config or not run.stack.start_drain)
+
     def report(self, value: object, show: Callable[[], None]) -> None:
         if self.as_json:
             output.print_json(value)

@@ -154,7 +154,7 @@ def resend(
     """
     with session.application().start_run() as run:
         by = None if dry_run else audit.operator(run.stack, why)
-        entry = resend_copy(run, by, tracking_id, interface, force=force)
+        entry = resend_copy(run, by, tracking_id, interface, force=force, here=session.sends_here(run))
     state, problems = entry.state if entry else None, list(run.tally.problems)
     if entry and state == "parked":
         problems.append(f"parked as {entry.id}: {entry.step.reason}")

@@ -9,6 +9,7 @@ from itertools import chain, islice
 from redriver.core.digest import MAX_LINES, digest_of
 from redriver.core.errors import ConflictError, EnvironmentFaultError, FormatError
 from redriver.core.keys import INDEX_SHARDS, REGISTRY
+from redriver.core.masking import Mask
 from redriver.core.records import AlertTimer, Channel, Notice, NoticeLine
 from redriver.ports import Write
 from redriver.services.changes import Changes
@@ -64,7 +65,14 @@ def _send_digest(run: Run, timer: AlertTimer) -> None:
     leased = replace(timer, quiet_until=run.clock.now() + PUBLISH_LEASE_SECONDS)
     if not count or not _swap_timer(run, timer, leased):
         return
-    alerting = run.config.policy(timer.interface).alerting
+    policy = run.config.policy(timer.interface)
+    alerting, mask = policy.alerting, Mask(policy)
+    lines = [
+        replace(
+            each, error_text=mask.error(each.error_text), business_ids=mask.business_ids(each.business_ids)
+        )
+        for each in lines
+    ]
     command = f"redriver --stack {run.stack.name}" if run.stack.name else "redriver"
     try:
         run.stack.notifier.publish(digest_of(timer.channel, timer.interface, lines, count, alerting, command))

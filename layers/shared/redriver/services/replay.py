@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from redriver.core import expected
 from redriver.core.edits import Edit
-from redriver.core.errors import BrokerError, ConfigError
+from redriver.core.errors import BrokerError, ConfigError, FormatError
 from redriver.core.failure import Failure
 from redriver.core.job_records import ReplayJob
 from redriver.core.message import Arrival
@@ -65,7 +65,10 @@ def prepare(run: Run, entry: Entry, to: str | None, edit: Edit | None) -> Ready:
         raise ConfigError(
             f"it came from {engine}, and {name} is on another kind of broker, which would alter it"
         )
-    return Ready(entry, original, Failure(arrival, interface.policy.reading), interface)
+    failure = Failure(arrival, interface.policy.reading)
+    if failure.unsendable:
+        raise FormatError(f"it stays parked: {failure.unsendable}")
+    return Ready(entry, original, failure, interface)
 
 
 def check_destination(run: Run, name: str) -> None:

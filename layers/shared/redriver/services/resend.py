@@ -13,18 +13,26 @@ from redriver.services.books import Books
 from redriver.services.breakers import refresh_signals
 from redriver.services.changes import Changes
 from redriver.services.drain import Drain, Limits
+from redriver.services.following import start_in_stack
 from redriver.services.replay import Origin, start_generation
 from redriver.services.run import Run
 
 WAIT_SECONDS = 300
+STACK_SECONDS = 30
 
 
 def resend(
-    run: Run, by: audit.Operator | None, tracking_id: str, interface_name: str | None, *, force: bool
+    run: Run,
+    by: audit.Operator | None,
+    tracking_id: str,
+    interface_name: str | None,
+    *,
+    force: bool,
+    here: bool,
 ) -> Entry | None:
     """Returns the message's entry as it then stands. With no operator it only checks that it could."""
     interface, failure = _find_copy(run, tracking_id, interface_name)
-    if not run.gate.is_usable(interface):
+    if here and not run.gate.is_usable(interface):
         raise BrokerError(run.tally.problems[-1])
     entry_id = digest(tracking_id, "resend", run.id)
 
@@ -48,9 +56,15 @@ def resend(
         return None
     audit.record(run.stack, by, "resend", {"interface": interface.name, "as": entry_id, "force": force})
     entry = run.transact(plan)
-    refresh_signals(run)
-    Drain(run, Limits(WAIT_SECONDS, stays=False), lambda: run.config).release_only([entry])
-    return Changes(run.stack.ledger).get(Entry, entry.key) or entry
+    if here:
+        refresh_signals(run)
+        Drain(run, Limits(WAIT_SECONDS, stays=False), lambda: run.config).release_only([entry])
+    waits_until = run.clock.now() + STACK_SECONDS if not here and start_in_stack(run) else 0
+    while True:
+        entry = Changes(run.stack.ledger).get(Entry, entry.key) or entry
+        if entry.state != "held" or run.clock.now() >= waits_until:
+            return entry
+        run.clock.sleep(1)
 
 
 def _records(changes: Changes, interface: str, tracking_id: str) -> tuple[Track | None, Story | None]:
