@@ -81,7 +81,8 @@ def test_init_on_an_account_with_thirty_flows(world, folder):
     nothing = world.cli("init", "--prefix", "mail", "--force")
     assert (nothing.exit_code, "no usable redrive policy" in nothing.stderr) == (1, True)
     assert Path("redriver.yaml").read_text() == "mine"
-    assert world.cli("init", "--prefix", "pay", "--force").exit_code == 0
+    world.faults.fail_calls("ListDeadLetterSourceQueues", "InvalidAction", 400)
+    assert "queues outside the prefix may" in world.cli("init", "--prefix", "pay", "--force").stderr
     assert list(load_config_file(Path("redriver.yaml")).configuration.interfaces) == ["pay", "pay-fifo"]
 
 
@@ -173,4 +174,4 @@ def test_doctor_finds_what_people_get_wrong(world, unused_port):
     denied = doctor(world)
     assert {("queue", "good"), ("queue", "brief-dlq"), ("broker", "down")} <= denied["not checked"]
     assert not {check for check, _ in denied["ok"]} & {"queue", "retention", "fifo", "broker"}
-    assert "you may not call sqs:GetQueueAttributes on the queue good\n" in world.cli("doctor").stdout
+    assert "good-dlq and 5 more: you may not call sqs:GetQueueAttributes" in world.cli("doctor").stdout

@@ -1,8 +1,9 @@
 """`redriver init` and `doctor`."""
 
 import sys
-from collections import Counter
-from dataclasses import asdict
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import click
@@ -86,7 +87,7 @@ def init(session: Session, file: Path | None, prefix: str, force: bool, dry_run:
 
 
 @click.command()
-@click.option("--all", "everything", is_flag=True, help="List the checks that passed too.")
+@click.option("--all", "everything", is_flag=True, help="List every finding, passes included.")
 @global_options
 @pass_session
 def doctor(session: Session, everything: bool) -> None:
@@ -107,9 +108,8 @@ def doctor(session: Session, everything: bool) -> None:
     counts = Counter(each.status for each in found)
 
     def show() -> None:
-        for each in found:
-            if everything or each.status != "ok":
-                _print_finding(each)
+        for each in found if everything else _worth_reading(found):
+            _print_finding(each)
         output.say(", ".join(f"{status} {counts[status]}" for status in STATUSES))
 
     totals = {status.replace(" ", "_"): counts[status] for status in STATUSES}
@@ -125,6 +125,18 @@ def _write(files: dict[Path, str], force: bool) -> None:
                 file.write(text)
         except OSError as error:
             raise ConfigError(f"cannot write {path}: {error.strerror}") from error
+
+
+def _worth_reading(found: list[Finding]) -> Iterator[Finding]:
+    """One missing permission leaves a check out for every queue, and must not bury the problems."""
+    alike: dict[object, list[Finding]] = defaultdict(list)
+    for each in found:
+        if each.status == "not checked":
+            alike[each.check, each.mend].append(each)
+        elif each.status != "ok":
+            yield each
+    for first, *rest in alike.values():
+        yield replace(first, subject=f"{first.subject} and {len(rest)} more") if rest else first
 
 
 def _print_finding(finding: Finding) -> None:

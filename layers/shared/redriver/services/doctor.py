@@ -1,5 +1,6 @@
 """`redriver doctor`: what people get wrong. It writes nothing, and receives no message."""
 
+import re
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
@@ -29,6 +30,7 @@ from redriver.services.run import Stack
 
 CHECKS_AT_ONCE = 16
 _NO_QUEUE = "create it, or correct its name; a queue in another account or region needs its ARN"
+_REFUSED_LOGIN = re.compile("login was refused|refused the (login|TLS handshake)")
 _NO_TABLE = "ResourceNotFoundException"
 _CANNOT_CONNECT = "cannot connect to the broker"
 LoadConfig = Callable[[Callable[[FormatError], None]], Configuration]
@@ -183,7 +185,7 @@ def _broker(exam: Examination, stack: Stack, settings: MqBroker, interfaces: lis
 
 
 def _unreachable(exam: Examination, check: Check, error: str) -> Finding:
-    if exam.deployment and exam.deployment.listed("SubnetIds"):
+    if exam.deployment and exam.deployment.listed("SubnetIds") and not _REFUSED_LOGIN.search(error):
         mend = (
             "the functions are in a VPC, and this machine may not be: run doctor there, or watch drain-errors"
         )

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from redriver.core import arn_patterns
 from redriver.core.account import Deployment, NotAllowedError, QueueFacts, account_in, name_in, region_in
-from redriver.core.errors import ConfigError, NotFoundError
+from redriver.core.errors import ConfigError, NotFoundError, RedriverError
 from redriver.core.queue_names import parse_queue
 from redriver.core.starter import Proposal, propose
 from redriver.core.starter_text import configuration_text, parameters_text
@@ -49,8 +49,10 @@ def survey(account: Account, now: float, prefix: str = "", deployed: Deployment 
         if each.dead_letter_arn:
             sources[each.dead_letter_arn].add(each.name)
     if len(chosen) < len(urls):
-        for arn, found in _ask(account.dead_letter_sources, known, warnings).items():
+        unread: list[str] = []
+        for arn, found in _ask(account.dead_letter_sources, known, unread, RedriverError).items():
             sources[arn].update(parse_queue(url).name for url in found)
+        warnings += [f"{each}; queues outside the prefix may dead-letter into these" for each in unread[:1]]
 
     proposals = propose(chosen, known, sources)
     usable = [each for each in proposals if not each.left_out]
@@ -72,22 +74,24 @@ def survey(account: Account, now: float, prefix: str = "", deployed: Deployment 
     )
 
 
-def _ask(call: Callable[[str], AnswerT], subjects: Iterable[str], warnings: list[str]) -> dict[str, AnswerT]:
+def _ask(
+    call: Callable[[str], AnswerT],
+    subjects: Iterable[str],
+    warnings: list[str],
+    *also_tolerated: type[RedriverError],
+) -> dict[str, AnswerT]:
     """Leaves out, with a warning, what is gone or barred. Any other fault ends the survey."""
-
-    def answer(subject: str) -> AnswerT | NotFoundError | NotAllowedError:
-        try:
-            return call(subject)
-        except (NotFoundError, NotAllowedError) as error:
-            return error
-
-    ordered, found = sorted(subjects), {}
+    found = {}
     with ThreadPoolExecutor(CALLS_AT_ONCE) as pool:
-        for subject, each in zip(ordered, pool.map(answer, ordered), strict=True):
-            if isinstance(each, NotFoundError | NotAllowedError):
-                warnings.append(f"not read: {each}")
+        for subject, answer in [(each, pool.submit(call, each)) for each in sorted(subjects)]:
+            error = answer.exception()
+            if isinstance(error, (NotFoundError, NotAllowedError, *also_tolerated)):
+                warnings.append(f"not read: {error}")
+            elif error:
+                pool.shutdown(cancel_futures=True)
+                raise error
             else:
-                found[subject] = each
+                found[subject] = answer.result()
     return found
 
 
