@@ -1,0 +1,149 @@
+"""A whole stack's table, bucket and messages in flight, as one release wrote them.
+
+`python -m tests.compat.sample NAME` writes samples/NAME.json. A sample is never changed afterwards.
+"""
+
+import base64
+import json
+import sys
+from pathlib import Path
+
+from redriver.core import documents
+from redriver.core.flow_records import Holder, Leases
+from redriver.core.message import Arrival, Header, Message
+from redriver.core.receipts import Receipt, copy_key
+from redriver.core.records import Progress
+from redriver.local.aws import EmbeddedAws
+from redriver.local.clock import ManualClock
+from redriver.ports import Write
+from redriver.services.archive import archive
+from redriver.stores.stream import expired_records
+from tests.support.world import World
+
+SAMPLES = Path(__file__).with_name("samples")
+QUEUES = ("orders", "orders-retry", "ledger.fifo", "ledger-retry.fifo")
+CONFIGURATION = """\
+version: 1
+interfaces:
+  orders:
+    retry_queue: orders-retry
+    source_queue: orders
+    max_retries: 1
+    backoff: 0s
+    business_ids: {order: Order}
+    sla: {processed: 1m}
+    rules:
+      - {name: later, when: {ErrorType: Busy}, then: retry, backoff: 2h}
+      - {name: noise, when: {ErrorType: [Noise, "Test*"]}, then: discard}
+  ledger: {retry_queue: ledger-retry.fifo, source_queue: ledger.fifo, backoff: 2h}
+"""
+BLOB = b"\0\xff"
+LARGE = "held large " + "x" * 9000
+OTHER_BROKERS = Message(
+    b"\xff\0",
+    {
+        "x-death": Header(
+            "array", (Header("table", {"count": Header("int64", 2), "why": Header("null", None)}),)
+        ),
+        "ratio": Header("double", float("inf")),
+        "urgent": Header("bool", True),
+    },
+    "group",
+    {"content_type": "application/octet-stream"},
+)
+
+
+def restore(world, sample):
+    for name in QUEUES:
+        world.queue(name)
+    world.source, world.retry = QUEUES[:2]
+    for item in sample["table"]:
+        payload = {"payload": {"B": item["payload"]["B"].encode()}} if "payload" in item else {}
+        world.aws.client("dynamodb").put_item(TableName=world.table, Item=item | payload)
+    for key, stored in sample["bucket"].items():
+        world.application.bucket.create(
+            key, base64.b64decode(stored) if key.endswith(".gz") else stored.encode()
+        )
+
+
+def _archive(world):
+    identity = {"type": "Service", "principalId": "dynamodb.amazonaws.com"}
+    finished = [each for kind in ("story", "sla", "entry") for each in world.items(kind)]
+    records = [
+        {"eventName": "REMOVE", "dynamodb": {"OldImage": each}, "userIdentity": identity} for each in finished
+    ]
+    archive(world.application.bucket, expired_records({"Records": records}, world.clock.now()))
+    for each in (*finished, *world.items("expected"), *world.items("reference"), *world.items("link")):
+        world.aws.client("dynamodb").delete_item(
+            TableName=world.table, Key={"pk": each["pk"], "sk": each["sk"]}
+        )
+
+
+def _live_through(world):
+    def cli(*arguments):
+        assert world.cli(*arguments).exit_code == 0
+
+    for name in QUEUES:
+        world.queue(name)
+    world.source, world.retry = QUEUES[:2]
+    world.push(CONFIGURATION)
+    world.fail("archived", Order="A-0", RedriverId="archived")
+    world.fail("archived noise", ErrorType="Noise")
+    world.drain()
+    world.receipt("archived", "processed", business_id="A-0")
+    world.sweep()
+    world.take()
+    _archive(world)
+
+    for body in ("parked Zoë", "replayed", "restored", "discarded by hand", "to edit"):
+        world.fail(body, ErrorType="MappingError", Order="A-1", Blob=BLOB)
+    world.fail("discarded by rule", ErrorType="Noise")
+    world.fail_all(["held", LARGE], ErrorType="Busy", Blob=BLOB)
+    world.fail_all(["first", "second"], queue="ledger-retry.fifo", group="g")
+    world.drain()
+    cli("replay", "--text", "replayed", "--yes")
+    cli("discard", "--text", "restored", "--yes")
+    cli("restore", "--text", "restored", "--yes")
+    cli("discard", "--text", "by hand", "--yes")
+    world.take()
+    world.fail_all(["stamped", "unstamped"], RedriverId="in flight")
+    world.fail("parked unannounced", ErrorType="MappingError")
+    world.drain()
+    stamps = {
+        each["Body"]: each["MessageAttributes"]["RedriverStamp"]["StringValue"] for each in world.take()
+    }
+    world.receipt("lost", "arrived", ago=100)
+    world.sqs.send_message(QueueUrl=world.variables["REDRIVER_RECEIPTS_QUEUE"], MessageBody="not a receipt")
+    world.sweep()
+    cli("pause", "ledger")
+    cli("replay", "--text", "to edit", "--replace", "to edit", "edited", "--canary", "--detach", "--yes")
+    stack = world.application.stack
+    for name, message in (("lost", Message(b"lost")), ("other brokers", OTHER_BROKERS)):
+        copy = documents.arrival_document(Arrival("sqs", "orders", name, message, 0))
+        stack.bucket.create(copy_key("orders", name), documents.dump(copy))
+    shared = (Leases("interface#orders", {"worker": Holder(2, world.clock.now())}), Progress(9, 1, 1))
+    stack.ledger.commit([Write(each.key, each, None) for each in shared], {})
+    return stamps["stamped"]
+
+
+def write(name):
+    with EmbeddedAws(ManualClock()) as aws, aws.activated():
+        world = World(aws)
+        stamp, now = _live_through(world), world.clock.now()
+        pages = aws.client("dynamodb").get_paginator("scan").paginate(TableName=world.table)
+        sample = {
+            "now": now,
+            "stamp": stamp,
+            "receipt": Receipt("orders", "lost", "processed", now, "A-9").to_json(),
+            "table": [item for page in pages for item in page["Items"]],
+            "bucket": {
+                key: (base64.b64encode(data) if key.endswith(".gz") else data).decode()
+                for key, data in world.objects("").items()
+            },
+        }
+    with (SAMPLES / f"{name}.json").open("x") as file:
+        json.dump(sample, file, indent=1, default=bytes.decode)
+
+
+if __name__ == "__main__":
+    write(sys.argv[1])
