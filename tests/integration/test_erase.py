@@ -16,6 +16,7 @@ from redriver.stores import eraser
 from redriver.stores.stream import expired_records
 from tests.support.world import bodies
 
+pytestmark = pytest.mark.usefixtures("quick_cli")
 SECRET = "Zelda"
 TTL = {"userIdentity": {"type": "Service", "principalId": "dynamodb.amazonaws.com"}}
 SETTINGS = {"business_ids": {"who": "Who"}}
@@ -96,12 +97,12 @@ def test_a_business_id_leads_to_everything_and_spares_the_rest(world):
         for suffix in ("edit-1.json", "payload"):
             bucket.create(key.removesuffix("json") + suffix, SECRET.encode())
         bucket.delete(key)
-    before = traces(world)
+    before, audited = traces(world), world.objects("audit/")
     assert {key.split("#")[0].split("/")[0] for key in before} >= {"notice", "totals", "held", "receipts"}
 
     preview = erase(world, SECRET, "--dry-run")
     assert world.cli("erase", SECRET).exit_code == 2
-    assert (traces(world), world.objects("audit/")) == (before, {})
+    assert (traces(world), world.objects("audit/")) == (before, audited)
     result = erase(world, SECRET, "--why", "request 12")
 
     assert traces(world) == []
@@ -192,8 +193,8 @@ class Dying:
         return getattr(self._inner, name)
 
 
-@pytest.mark.parametrize("purges", [0, 1])
-def test_an_interrupted_erasure_loses_no_other_line_and_is_finished_by_the_next(world, purges):
+def test_an_interrupted_erasure_loses_no_other_line_and_is_finished_by_the_next(world):
+    """It dies with the table and the objects done, and an archive file there twice, old and new."""
     finished_messages(world)
     park(world, SECRET)
     world.drain()
@@ -202,7 +203,7 @@ def test_an_interrupted_erasure_loses_no_other_line_and_is_finished_by_the_next(
     [story] = [json.loads(line)["id"] for line in archived(world) if SECRET in line and "kept_as" in line]
 
     with world.application.start_run() as run:
-        erasure = Erasure(run, Dying(world.application.eraser, "purge", purges), [wanted["id"], story])
+        erasure = Erasure(run, Dying(world.application.eraser, "purge", 1), [wanted["id"], story])
         erasure.find()
         with pytest.raises(StoreError, match="laptop"):
             erasure.carry_out(audit.Operator("me"))

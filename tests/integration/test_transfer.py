@@ -3,10 +3,13 @@
 import json
 import stat
 
+import pytest
+
 from redriver.local.provision import provision
 from redriver.services import audit
 from tests.support.world import bodies, typed
 
+pytestmark = pytest.mark.usefixtures("quick_cli")
 BODIES = ['{"n": 1.50, "who": "Zoë\u2028\x85"}\r\n', "same", "same", "large " * 3000]
 ATTRIBUTES = {
     "ErrorType": "MappingError",
@@ -122,7 +125,7 @@ def test_hand_written_lines_overwrite_nothing(world):
     text = "".join(json.dumps(each) + "\n" for each in lines)
     arguments = ("import", "-", "--interface", "orders", "--yes")
 
-    assert "line 5: not JSON" in run(world, *arguments, input=text + "{", status=2)["error"]
+    assert "line 5: not JSON" in run(world, *arguments, input=text + "?", status=2)["error"]
     assert world.listed() == [original]
     assert counts(run(world, *arguments, input=text)) == (4, 0)
 

@@ -67,7 +67,7 @@ def test_a_body_and_its_attributes_are_taken_exactly():
         *(CLEAN.replace("\n", ending) for ending in ("\r\n", "\r", " \n\t\n\n", "\n\ufeff")),
         f"\n{CLEAN.rstrip()}",
         CLEAN.replace('"interface"', '"INTERFACE"').replace("body_base64", "bodyBase64"),
-        CLEAN.replace("error_type", "Error-Type").replace('"orders"', '" orders "'),
+        CLEAN.replace("error_type", "Error-Type").replace('"orders"', '" Orders "'),
         *(CLEAN.replace(": 3,", f": {count},") for count in ('"3"', '" 3 "', "3.0")),
         CLEAN.replace('"7"', "7").replace("1.50,", '{"Type": "Number", "Value": 1.50},'),
         *(
@@ -109,6 +109,7 @@ def test_however_it_was_saved_it_reads_the_same(saved):
         (line(attributes={"A": math.nan}), "NaN is not JSON"),
         (line()[:-1], "not JSON (Expecting ',' delimiter at column 36)"),
         (f"[{line()}]", "expected one object"),
+        (json.dumps([{"body": "x"}], indent=2), "expected one object a line; `jq"),
         ("[" * 100_000, "nested too deeply"),
         (b'{"body": "Zo\xeb"}', "it is not UTF-8 text"),
     ],

@@ -79,7 +79,7 @@ def read_line(text: str, config: Configuration, interface: str | None, now: floa
     message = _message(fields, engine)
     return Line(
         id=values.text(fields.get("id"), "id") or None,
-        interface=name,
+        interface=source.name if source else UNMATCHED,
         at=at,
         arrival=_arrival(given, message, broker, source.retry_queue if source else "", at or now),
         attempts=values.count(fields.get("attempts"), "attempts"),
@@ -92,9 +92,10 @@ def find_interface(config: Configuration, name: str) -> Interface:
     known = {**config.others, **config.interfaces}
     if not name:
         raise ValueError('it names no interface: add "interface", or pass --interface')
-    if name not in known:
+    matches = [name] if name in known else [each for each in known if each.lower() == name.lower()]
+    if len(matches) != 1:
         raise ValueError(f"no interface is named {values.shown(name)}; {values.suggestion(name, known)}")
-    return known[name]
+    return known[matches[0]]
 
 
 def _message(fields: dict[str, Any], engine: str) -> Message:

@@ -20,6 +20,7 @@ MAX_LINE_LENGTH = 32 * 1024 * 1024
 MAX_ERRORS_SHOWN = 10
 MAX_BATCH_LINES = 20
 MAX_BATCH_LENGTH = 4 * 1024 * 1024
+_ONE_A_LINE = "expected one object a line; `jq -c .` converts indented JSON, and `jq -c '.[]'` an array"
 _UNDECODED = re.compile("[\ud800-\udfff]")
 
 
@@ -55,6 +56,9 @@ class ImportFile:
             for number, text in enumerate(_lines(file), 1):
                 if len(text) > MAX_LINE_LENGTH:
                     errors.append(f"line {number}: over the limit of {MAX_LINE_LENGTH:,} characters")
+                    break
+                if text.strip() in ("[", "{"):
+                    errors.append(f"line {number}: {_ONE_A_LINE}")
                     break
                 try:
                     self._add(text.lstrip("\ufeff").rstrip())
