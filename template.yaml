@@ -14,7 +14,7 @@ Metadata:
       - Label: {default: Amazon MQ and direct targets}
         Parameters: [SecretArns, FunctionArns, SubnetIds, SecurityGroupIds]
       - Label: {default: Alerts}
-        Parameters: [AlertEmail, BacklogAgeAlarmSeconds]
+        Parameters: [AlertEmail, BacklogAgeAlarmSeconds, RunbookUrl]
       - Label: {default: Retention}
         Parameters:
           - CounterRetentionDays
@@ -22,6 +22,7 @@ Metadata:
           - CopyRetentionDays
           - DiscardRetentionDays
           - ArchiveRetentionDays
+          - AuditRetentionDays
           - LogRetentionDays
       - Label: {default: Adopting the data of a deleted stack}
         Parameters: [ExistingTableName, ExistingTableStreamArn, ExistingBucketName]
@@ -102,6 +103,12 @@ Parameters:
     Default: 900
     MinValue: 1
     Description: Raise an alarm when a run leaves behind a message older than this.
+  RunbookUrl:
+    Type: String
+    Default: docs/runbooks.md
+    AllowedPattern: '[^\s#]{1,200}'
+    ConstraintDescription: must be an address or a path of up to 200 characters, with no space and no fragment
+    Description: Where your copy of docs/runbooks.md is. Each alarm links to its section there.
   CounterRetentionDays:
     Type: String
     Default: "30"
@@ -127,13 +134,19 @@ Parameters:
     Default: "30"
     AllowedPattern: "forever|[1-9][0-9]{0,3}"
     ConstraintDescription: must be a whole number from 1 to 9999, or forever
-    Description: Days to keep a message that a rule discarded, and a malformed receipt, or forever.
+    Description: Days to keep a discarded message, and a malformed receipt, or forever.
   ArchiveRetentionDays:
     Type: String
     Default: forever
     AllowedPattern: "forever|[1-9][0-9]{0,3}"
     ConstraintDescription: must be a whole number from 1 to 9999, or forever
     Description: Days to keep archived records, or forever.
+  AuditRetentionDays:
+    Type: String
+    Default: forever
+    AllowedPattern: "forever|[1-9][0-9]{0,3}"
+    ConstraintDescription: must be a whole number from 1 to 9999, or forever
+    Description: Days to keep the records of what operators did, or forever.
   LogRetentionDays:
     Type: Number
     Default: 30
@@ -186,6 +199,7 @@ Conditions:
   DiscardsExpire: !Not [!Equals [!Ref DiscardRetentionDays, forever]]
   CopiesExpire: !Not [!Equals [!Ref CopyRetentionDays, forever]]
   ArchiveExpires: !Not [!Equals [!Ref ArchiveRetentionDays, forever]]
+  AuditExpires: !Not [!Equals [!Ref AuditRetentionDays, forever]]
 
 Globals:
   Function:
@@ -273,6 +287,21 @@ Resources:
             Prefix: probe/
             NoncurrentVersionExpiration: {NoncurrentDays: 1}
             ExpiredObjectDeleteMarker: true
+          # A job can wait for any length of time, so these go when the archiver deletes them, never by age.
+          - Id: finished-jobs
+            Status: Enabled
+            Prefix: jobs/
+            NoncurrentVersionExpiration: {NoncurrentDays: 1}
+            ExpiredObjectDeleteMarker: true
+          # Likewise an operator's discards. A week, since it is also the time to undo a deletion by mistake.
+          - !If
+            - DiscardsExpire
+            - Id: deleted-discards
+              Status: Enabled
+              Prefix: parked/
+              NoncurrentVersionExpiration: {NoncurrentDays: 7}
+              ExpiredObjectDeleteMarker: true
+            - !Ref AWS::NoValue
           - !If
             - DiscardsExpire
             - Id: discard-retention
@@ -305,8 +334,16 @@ Resources:
               ExpirationInDays: !Ref ArchiveRetentionDays
               NoncurrentVersionExpiration: {NoncurrentDays: 1}
             - !Ref AWS::NoValue
+          - !If
+            - AuditExpires
+            - Id: audit-retention
+              Status: Enabled
+              Prefix: audit/
+              ExpirationInDays: !Ref AuditRetentionDays
+              NoncurrentVersionExpiration: {NoncurrentDays: 1}
+            - !Ref AWS::NoValue
 
-  BucketTlsPolicy:
+  BucketPolicy:
     Type: AWS::S3::BucketPolicy
     Condition: CreatesStorage
     DeletionPolicy: RetainExceptOnCreate
@@ -323,6 +360,19 @@ Resources:
             Resource: [!GetAtt Bucket.Arn, !Sub "${Bucket.Arn}/*"]
             Condition:
               Bool: {aws:SecureTransport: "false"}
+          # These hold whatever else a caller is granted. Lifecycle rules are not subject to them.
+          - Sid: NeverDeleteAuditRecords
+            Effect: Deny
+            Principal: "*"
+            Action: [s3:DeleteObject, s3:DeleteObjectVersion]
+            Resource: !Sub ${Bucket.Arn}/audit/*
+          - Sid: NeverOverwriteAuditRecords
+            Effect: Deny
+            Principal: "*"
+            Action: s3:PutObject
+            Resource: !Sub ${Bucket.Arn}/audit/*
+            Condition:
+              "Null": {s3:if-none-match: "true"}
 
   # ---- The interface `default`, in force until a configuration is pushed ----
 
@@ -622,19 +672,28 @@ Resources:
                 Resource: !Sub
                   - arn:${AWS::Partition}:s3:::${Name}/held/*
                   - Name: !If [CreatesStorage, !Ref Bucket, !Ref ExistingBucketName]
-              - Sid: ParkDiscardAndProbe
+              - Sid: ParkDiscardAndReplay
+                Effect: Allow
+                Action: [s3:GetObject, s3:PutObject]
+                Resource: !Split
+                  - " "
+                  - !Sub
+                    - >-
+                      arn:${AWS::Partition}:s3:::${Name}/parked/*
+                      arn:${AWS::Partition}:s3:::${Name}/discarded/*
+                    - Name: !If [CreatesStorage, !Ref Bucket, !Ref ExistingBucketName]
+              - Sid: ReadReplayJobs
+                Effect: Allow
+                Action: s3:GetObject
+                Resource: !Sub
+                  - arn:${AWS::Partition}:s3:::${Name}/jobs/*
+                  - Name: !If [CreatesStorage, !Ref Bucket, !Ref ExistingBucketName]
+              - Sid: Probe
                 Effect: Allow
                 Action: s3:PutObject
-                Resource:
-                  - !Sub
-                    - arn:${AWS::Partition}:s3:::${Name}/parked/*
-                    - Name: !If [CreatesStorage, !Ref Bucket, !Ref ExistingBucketName]
-                  - !Sub
-                    - arn:${AWS::Partition}:s3:::${Name}/discarded/*
-                    - Name: !If [CreatesStorage, !Ref Bucket, !Ref ExistingBucketName]
-                  - !Sub
-                    - arn:${AWS::Partition}:s3:::${Name}/probe/*
-                    - Name: !If [CreatesStorage, !Ref Bucket, !Ref ExistingBucketName]
+                Resource: !Sub
+                  - arn:${AWS::Partition}:s3:::${Name}/probe/*
+                  - Name: !If [CreatesStorage, !Ref Bucket, !Ref ExistingBucketName]
               # These actions cover their batch forms too.
               - Sid: DrainKnownRetryQueues
                 Effect: Allow
@@ -914,12 +973,218 @@ Resources:
                 StringLike: {kms:ViaService: sqs.*.amazonaws.com}
             - !Ref AWS::NoValue
 
+  # ---- For people. A managed policy has at most 6,144 characters, so these name no list from a parameter ----
+
+  ReadOnlyPolicy:
+    Type: AWS::IAM::ManagedPolicy
+    Properties:
+      Description: Look at Redriver's messages, jobs, audit records and health
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Sid: FindTheStack
+            Effect: Allow
+            Action: cloudformation:DescribeStacks
+            Resource: !Sub arn:${AWS::Partition}:cloudformation:${AWS::Region}:${AWS::AccountId}:stack/${AWS::StackName}/*
+          - Sid: ReadLedger
+            Effect: Allow
+            Action: [dynamodb:BatchGetItem, dynamodb:Query]
+            Resource: !Sub
+              - arn:${AWS::Partition}:dynamodb:${AWS::Region}:${AWS::AccountId}:table/${Name}
+              - Name: !If [CreatesStorage, !Ref Table, !Ref ExistingTableName]
+          - Sid: ListMessages
+            Effect: Allow
+            Action: dynamodb:Query
+            Resource: !Sub
+              - arn:${AWS::Partition}:dynamodb:${AWS::Region}:${AWS::AccountId}:table/${Name}/index/listing
+              - Name: !If [CreatesStorage, !Ref Table, !Ref ExistingTableName]
+          - Sid: ListKeys
+            Effect: Allow
+            Action: s3:ListBucket
+            Resource: !Sub
+              - arn:${AWS::Partition}:s3:::${Name}
+              - Name: !If [CreatesStorage, !Ref Bucket, !Ref ExistingBucketName]
+          - Sid: ReadObjects
+            Effect: Allow
+            Action: s3:GetObject
+            Resource: !Split
+              - " "
+              - !Sub
+                - >-
+                  arn:${AWS::Partition}:s3:::${Name}/archive/*
+                  arn:${AWS::Partition}:s3:::${Name}/audit/*
+                  arn:${AWS::Partition}:s3:::${Name}/config/*
+                  arn:${AWS::Partition}:s3:::${Name}/discarded/*
+                  arn:${AWS::Partition}:s3:::${Name}/held/*
+                  arn:${AWS::Partition}:s3:::${Name}/parked/*
+                - Name: !If [CreatesStorage, !Ref Bucket, !Ref ExistingBucketName]
+          # The rest is for init and doctor. No other function, since its variables may hold secrets.
+          - Sid: ExamineFunctions
+            Effect: Allow
+            Action: [lambda:GetFunctionConcurrency, lambda:GetFunctionConfiguration]
+            Resource: [!GetAtt DrainFunction.Arn, !GetAtt SweepFunction.Arn]
+          - Sid: ExamineAlerts
+            Effect: Allow
+            Action: sns:ListSubscriptionsByTopic
+            Resource: !Ref AlertTopic
+          # Settings only, of any resource: the point is to find those that the stack is not yet granted.
+          - Sid: ExamineSettings
+            Effect: Allow
+            Action:
+              - cloudwatch:DescribeAlarms
+              - events:DescribeRule
+              - events:ListRuleNamesByTarget
+              - kms:DescribeKey
+              - kms:GetKeyPolicy
+              - lambda:ListEventSourceMappings
+              - secretsmanager:DescribeSecret
+              - sqs:GetQueueAttributes
+              - sqs:GetQueueUrl
+              - sqs:ListDeadLetterSourceQueues
+              - sqs:ListQueues
+            Resource: "*"
+
+  # It starts with the statements of ReadOnlyPolicy, so that it is the only one to attach.
+  OperatorPolicy:
+    Type: AWS::IAM::ManagedPolicy
+    Properties:
+      Description: Look at, replay, discard and erase Redriver's messages, and push its configuration
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Sid: FindTheStack
+            Effect: Allow
+            Action: cloudformation:DescribeStacks
+            Resource: !Sub arn:${AWS::Partition}:cloudformation:${AWS::Region}:${AWS::AccountId}:stack/${AWS::StackName}/*
+          - Sid: ReadLedger
+            Effect: Allow
+            Action: [dynamodb:BatchGetItem, dynamodb:Query]
+            Resource: !Sub
+              - arn:${AWS::Partition}:dynamodb:${AWS::Region}:${AWS::AccountId}:table/${Name}
+              - Name: !If [CreatesStorage, !Ref Table, !Ref ExistingTableName]
+          - Sid: ListMessages
+            Effect: Allow
+            Action: dynamodb:Query
+            Resource: !Sub
+              - arn:${AWS::Partition}:dynamodb:${AWS::Region}:${AWS::AccountId}:table/${Name}/index/listing
+              - Name: !If [CreatesStorage, !Ref Table, !Ref ExistingTableName]
+          - Sid: ListKeys
+            Effect: Allow
+            Action: s3:ListBucket
+            Resource: !Sub
+              - arn:${AWS::Partition}:s3:::${Name}
+              - Name: !If [CreatesStorage, !Ref Bucket, !Ref ExistingBucketName]
+          - Sid: ReadObjects
+            Effect: Allow
+            Action: s3:GetObject
+            Resource: !Split
+              - " "
+              - !Sub
+                - >-
+                  arn:${AWS::Partition}:s3:::${Name}/archive/*
+                  arn:${AWS::Partition}:s3:::${Name}/audit/*
+                  arn:${AWS::Partition}:s3:::${Name}/config/*
+                  arn:${AWS::Partition}:s3:::${Name}/discarded/*
+                  arn:${AWS::Partition}:s3:::${Name}/held/*
+                  arn:${AWS::Partition}:s3:::${Name}/parked/*
+                - Name: !If [CreatesStorage, !Ref Bucket, !Ref ExistingBucketName]
+          - Sid: ExamineFunctions
+            Effect: Allow
+            Action: [lambda:GetFunctionConcurrency, lambda:GetFunctionConfiguration]
+            Resource: [!GetAtt DrainFunction.Arn, !GetAtt SweepFunction.Arn]
+          - Sid: ExamineAlerts
+            Effect: Allow
+            Action: sns:ListSubscriptionsByTopic
+            Resource: !Ref AlertTopic
+          - Sid: ExamineSettings
+            Effect: Allow
+            Action:
+              - cloudwatch:DescribeAlarms
+              - events:DescribeRule
+              - events:ListRuleNamesByTarget
+              - kms:DescribeKey
+              - kms:GetKeyPolicy
+              - lambda:ListEventSourceMappings
+              - secretsmanager:DescribeSecret
+              - sqs:GetQueueAttributes
+              - sqs:GetQueueUrl
+              - sqs:ListDeadLetterSourceQueues
+              - sqs:ListQueues
+            Resource: "*"
+          - Sid: ChangeLedger
+            Effect: Allow
+            Action:
+              - dynamodb:BatchWriteItem
+              - dynamodb:DeleteItem
+              - dynamodb:PutItem
+              - dynamodb:Scan
+              - dynamodb:UpdateItem
+            Resource: !Sub
+              - arn:${AWS::Partition}:dynamodb:${AWS::Region}:${AWS::AccountId}:table/${Name}
+              - Name: !If [CreatesStorage, !Ref Table, !Ref ExistingTableName]
+          - Sid: CreateButNeverOverwrite
+            Effect: Allow
+            Action: s3:PutObject
+            Resource: !Split
+              - " "
+              - !Sub
+                - >-
+                  arn:${AWS::Partition}:s3:::${Name}/archive/*
+                  arn:${AWS::Partition}:s3:::${Name}/audit/*
+                  arn:${AWS::Partition}:s3:::${Name}/config/*
+                  arn:${AWS::Partition}:s3:::${Name}/discarded/*
+                  arn:${AWS::Partition}:s3:::${Name}/erasing/*
+                  arn:${AWS::Partition}:s3:::${Name}/held/*
+                  arn:${AWS::Partition}:s3:::${Name}/jobs/*
+                  arn:${AWS::Partition}:s3:::${Name}/parked/*
+                - Name: !If [CreatesStorage, !Ref Bucket, !Ref ExistingBucketName]
+            Condition:
+              "Null": {s3:if-none-match: "false"}
+          - Sid: ReadEveryVersion
+            Effect: Allow
+            Action: [s3:GetObject, s3:GetObjectVersion]
+            Resource: !Sub
+              - arn:${AWS::Partition}:s3:::${Name}/*
+              - Name: !If [CreatesStorage, !Ref Bucket, !Ref ExistingBucketName]
+          - Sid: ListVersions
+            Effect: Allow
+            Action: s3:ListBucketVersions
+            Resource: !Sub
+              - arn:${AWS::Partition}:s3:::${Name}
+              - Name: !If [CreatesStorage, !Ref Bucket, !Ref ExistingBucketName]
+          - Sid: Erase
+            Effect: Allow
+            Action: [s3:DeleteObject, s3:DeleteObjectVersion]
+            Resource: !Split
+              - " "
+              - !Sub
+                - >-
+                  arn:${AWS::Partition}:s3:::${Name}/archive/*
+                  arn:${AWS::Partition}:s3:::${Name}/copies/*
+                  arn:${AWS::Partition}:s3:::${Name}/discarded/*
+                  arn:${AWS::Partition}:s3:::${Name}/erasing/*
+                  arn:${AWS::Partition}:s3:::${Name}/held/*
+                  arn:${AWS::Partition}:s3:::${Name}/parked/*
+                  arn:${AWS::Partition}:s3:::${Name}/receipts/*
+                - Name: !If [CreatesStorage, !Ref Bucket, !Ref ExistingBucketName]
+          # The drain does the sending, so an operator needs no queue, secret or route to a broker.
+          - Sid: StartDrain
+            Effect: Allow
+            Action: lambda:InvokeFunction
+            Resource: !GetAtt DrainFunction.Arn
+          - Sid: SubscribeRecipients
+            Effect: Allow
+            Action: sns:Subscribe
+            Resource: !Ref AlertTopic
+            Condition:
+              StringEquals: {sns:Protocol: email}
+
   # ---- Archive ----
 
   ArchiveFunction:
     Type: AWS::Serverless::Function
     Properties:
-      Description: Writes records that expired from the table to the bucket
+      Description: Archives records that expired from the table, and deletes the objects that end with them
       CodeUri: functions/archive
       Role: !GetAtt ArchiveRole.Arn
       MemorySize: 512
@@ -996,24 +1261,34 @@ Resources:
                   - !Sub
                     - arn:${AWS::Partition}:s3:::${Name}/*
                     - Name: !If [CreatesStorage, !Ref Bucket, !Ref ExistingBucketName]
-              - Sid: KeepOutOfMessagesAndConfiguration
+              - Sid: KeepOutOfEverythingElse
                 Effect: Deny
                 Action: s3:PutObject
-                Resource:
+                Resource: !Split
+                  - " "
                   - !Sub
-                    - arn:${AWS::Partition}:s3:::${Name}/copies/*
+                    - >-
+                      arn:${AWS::Partition}:s3:::${Name}/audit/*
+                      arn:${AWS::Partition}:s3:::${Name}/config/*
+                      arn:${AWS::Partition}:s3:::${Name}/copies/*
+                      arn:${AWS::Partition}:s3:::${Name}/discarded/*
+                      arn:${AWS::Partition}:s3:::${Name}/erasing/*
+                      arn:${AWS::Partition}:s3:::${Name}/held/*
+                      arn:${AWS::Partition}:s3:::${Name}/jobs/*
+                      arn:${AWS::Partition}:s3:::${Name}/parked/*
+                      arn:${AWS::Partition}:s3:::${Name}/probe/*
+                      arn:${AWS::Partition}:s3:::${Name}/receipts/*
                     - Name: !If [CreatesStorage, !Ref Bucket, !Ref ExistingBucketName]
+              # Not versions, so whatever it deletes can be brought back for a while.
+              - Sid: EndDiscardsAndJobs
+                Effect: Allow
+                Action: s3:DeleteObject
+                Resource: !Split
+                  - " "
                   - !Sub
-                    - arn:${AWS::Partition}:s3:::${Name}/config/*
-                    - Name: !If [CreatesStorage, !Ref Bucket, !Ref ExistingBucketName]
-                  - !Sub
-                    - arn:${AWS::Partition}:s3:::${Name}/discarded/*
-                    - Name: !If [CreatesStorage, !Ref Bucket, !Ref ExistingBucketName]
-                  - !Sub
-                    - arn:${AWS::Partition}:s3:::${Name}/held/*
-                    - Name: !If [CreatesStorage, !Ref Bucket, !Ref ExistingBucketName]
-                  - !Sub
-                    - arn:${AWS::Partition}:s3:::${Name}/parked/*
+                    - >-
+                      arn:${AWS::Partition}:s3:::${Name}/jobs/*
+                      arn:${AWS::Partition}:s3:::${Name}/parked/*
                     - Name: !If [CreatesStorage, !Ref Bucket, !Ref ExistingBucketName]
 
   # ---- The archive in Athena. Partitions are projected from the date, so no crawler is needed ----
@@ -1118,7 +1393,8 @@ Resources:
       AlarmName: !Sub ${AWS::StackName}-parked-messages
       AlarmDescription: !Sub >-
         Messages were parked. They are safe in the bucket, and stay there until someone replays them.
-        First run `redriver --stack ${AWS::StackName} list --state parked` to see why.
+        First run `redriver --stack ${AWS::StackName} groups` to see why.
+        Runbook: ${RunbookUrl}#parked-messages
       Namespace: Redriver
       MetricName: Parked
       Dimensions: [{Name: Stack, Value: !Ref AWS::StackName}]
@@ -1138,6 +1414,7 @@ Resources:
         A run left behind a message more than ${BacklogAgeAlarmSeconds} seconds old: failures arrive faster
         than they are drained, or cannot be sent. SQS deletes a message when its queue's retention ends.
         First open the dashboard ${Dashboard} to see which interface is flooded or has errors.
+        Runbook: ${RunbookUrl}#backlog-age
       Namespace: Redriver
       MetricName: BacklogAgeSeconds
       Dimensions: [{Name: Stack, Value: !Ref AWS::StackName}]
@@ -1156,10 +1433,9 @@ Resources:
       AlarmDescription: !Sub >-
         A broker is down or refused the login, or a function could not use a queue, a target, a secret, the
         table, the bucket or the topic. The messages concerned wait for a later run, and other interfaces
-        go on. First read the errors in the log group ${DrainLogGroup}, then in ${SweepLogGroup} and
-        ${ReceiptsLogGroup}. If access was denied, add the resource to the parameter QueueArns, SecretArns,
-        FunctionArns or KmsKeyArns. If a connection timed out, check the broker's state, and the routes
-        and rules of SubnetIds and SecurityGroupIds.
+        go on. First run `redriver --stack ${AWS::StackName} doctor`, then read the errors in the log group
+        ${DrainLogGroup}.
+        Runbook: ${RunbookUrl}#drain-errors
       Namespace: Redriver
       MetricName: Errors
       Dimensions: [{Name: Stack, Value: !Ref AWS::StackName}]
@@ -1178,6 +1454,7 @@ Resources:
       AlarmDescription: !Sub >-
         A run of the drain crashed, timed out or ran out of memory. What it had not settled returns to a
         later run. First read the end of that run in the log group ${DrainLogGroup}.
+        Runbook: ${RunbookUrl}#drain-crashed
       Namespace: AWS/Lambda
       MetricName: Errors
       Dimensions: [{Name: FunctionName, Value: !Ref DrainFunction}]
@@ -1199,6 +1476,7 @@ Resources:
         A worker crashed, timed out or ran out of memory. What it had not settled returns to a later run,
         and its slots are freed when their leases end. First read the end of the log stream of
         ${WorkerFunction} in the log group ${DrainLogGroup}.
+        Runbook: ${RunbookUrl}#worker-crashed
       Namespace: AWS/Lambda
       MetricName: Errors
       Dimensions: [{Name: FunctionName, Value: !Ref WorkerFunction}]
@@ -1220,6 +1498,7 @@ Resources:
         The function behind the event source crashed or timed out. Its batch returns to the retry queue,
         where the scheduled drain also finds it. First read the log stream of ${IntakeFunction} in the log
         group ${DrainLogGroup}.
+        Runbook: ${RunbookUrl}#intake-crashed
       Namespace: AWS/Lambda
       MetricName: Errors
       Dimensions: [{Name: FunctionName, Value: !Ref IntakeFunction}]
@@ -1241,6 +1520,7 @@ Resources:
         Lambda took retries for a recursive loop, and refused to invoke ${IntakeFunction}. The messages stay
         on the retry queue for the scheduled drain. First look for a consumer that copies an old
         AWSTraceHeader onto the failures that it forwards.
+        Runbook: ${RunbookUrl}#intake-loop
       Namespace: AWS/Lambda
       MetricName: RecursiveInvocationsDropped
       Dimensions: [{Name: FunctionName, Value: !Ref IntakeFunction}]
@@ -1260,6 +1540,7 @@ Resources:
         No run of the drain has finished for five schedule intervals, so nothing is being retried.
         First check that the schedule of ${DrainFunction} is enabled and that the function is not throttled.
         A new stack is in this state until its first run.
+        Runbook: ${RunbookUrl}#drain-silent
       Namespace: Redriver
       MetricName: Runs
       Dimensions: [{Name: Stack, Value: !Ref AWS::StackName}]
@@ -1279,6 +1560,7 @@ Resources:
       AlarmDescription: !Sub >-
         Expired records have waited over an hour to be archived. The table's stream has their last copy,
         and keeps it for 24 hours. First check ${ArchiveFunction} for errors and throttling.
+        Runbook: ${RunbookUrl}#archive-lag
       Namespace: AWS/Lambda
       MetricName: IteratorAge
       Dimensions: [{Name: FunctionName, Value: !Ref ArchiveFunction}]
@@ -1297,6 +1579,7 @@ Resources:
       AlarmDescription: !Sub >-
         Expired records could not be archived. Lambda tries ten more times, then stores the batch in the
         bucket under aws/lambda/. First read the error in the log group ${ArchiveLogGroup}.
+        Runbook: ${RunbookUrl}#archive-failed
       Namespace: AWS/Lambda
       MetricName: Errors
       Dimensions: [{Name: FunctionName, Value: !Ref ArchiveFunction}]
@@ -1318,6 +1601,7 @@ Resources:
       AlarmDescription: !Sub >-
         Tracked messages did not reach a stage in time. The digest on this topic says where each one
         stopped. First run `redriver --stack ${AWS::StackName} trace ID` with an id from the digest.
+        Runbook: ${RunbookUrl}#sla-breaches
       Namespace: Redriver
       MetricName: SlaBreaches
       Dimensions: [{Name: Stack, Value: !Ref AWS::StackName}]
@@ -1336,6 +1620,7 @@ Resources:
       AlarmDescription: !Sub >-
         Receipts waited over five minutes to be recorded, and breaches are reported late while they do.
         First check ${ReceiptsFunction} for errors and throttling.
+        Runbook: ${RunbookUrl}#receipt-lag
       Namespace: Redriver
       MetricName: ReceiptLagSeconds
       Dimensions: [{Name: Stack, Value: !Ref AWS::StackName}]
@@ -1351,9 +1636,10 @@ Resources:
     Type: AWS::CloudWatch::Alarm
     Properties:
       AlarmName: !Sub ${AWS::StackName}-malformed-receipts
-      AlarmDescription: >-
+      AlarmDescription: !Sub >-
         Receipts could not be read, so their messages may be reported as lost. First read the reason in the
         newest object under receipts/malformed/ in the bucket, and correct the sender.
+        Runbook: ${RunbookUrl}#malformed-receipts
       Namespace: Redriver
       MetricName: MalformedReceipts
       Dimensions: [{Name: Stack, Value: !Ref AWS::StackName}]
@@ -1372,6 +1658,7 @@ Resources:
       AlarmDescription: !Sub >-
         The function that records receipts crashed or timed out. Its batch returns to the queue, which keeps
         receipts for 14 days. First read the error in the log group ${ReceiptsLogGroup}.
+        Runbook: ${RunbookUrl}#receipts-crashed
       Namespace: AWS/Lambda
       MetricName: Errors
       Dimensions: [{Name: FunctionName, Value: !Ref ReceiptsFunction}]
@@ -1391,6 +1678,7 @@ Resources:
       AlarmDescription: !Sub >-
         A sweep crashed, timed out or ran out of memory. What it had not reported is left for a later one.
         First read the end of that run in the log group ${SweepLogGroup}.
+        Runbook: ${RunbookUrl}#sweep-crashed
       Namespace: AWS/Lambda
       MetricName: Errors
       Dimensions: [{Name: FunctionName, Value: !Ref SweepFunction}]
@@ -1411,6 +1699,7 @@ Resources:
         The sweep has not run for five schedule intervals, so lost messages go unreported. First check that
         the schedule of ${SweepFunction} is enabled and that the function is not throttled. A new stack is
         in this state until its first sweep.
+        Runbook: ${RunbookUrl}#sweep-silent
       Namespace: AWS/Lambda
       MetricName: Invocations
       Dimensions: [{Name: FunctionName, Value: !Ref SweepFunction}]
@@ -1539,6 +1828,16 @@ Outputs:
     Value: !Ref SdkPolicy
     Export:
       Name: !Sub ${AWS::StackName}-SdkPolicyArn
+  ReadOnlyPolicyArn:
+    Description: A policy for people who look at messages, and change nothing
+    Value: !Ref ReadOnlyPolicy
+    Export:
+      Name: !Sub ${AWS::StackName}-ReadOnlyPolicyArn
+  OperatorPolicyArn:
+    Description: A policy for people who also replay, discard and erase messages, and push configuration
+    Value: !Ref OperatorPolicy
+    Export:
+      Name: !Sub ${AWS::StackName}-OperatorPolicyArn
   GrantedQueueArns:
     Description: The queues that the drain may use, separated by commas
     Value: !Sub

@@ -57,7 +57,7 @@ def adapt_to_ministack(build: Path) -> Path:
     built = template.load(build / "template.yaml")
     resources = built["Resources"]
     # MiniStack is reached over plain HTTP.
-    del resources["BucketTlsPolicy"]
+    del resources["BucketPolicy"]
     # MiniStack demands batch actions that IAM does not have. Each follows the real action that covers it.
     policies = [resources["RecordReceiptsPolicy"]["Properties"]]
     policies += resources["DrainRole"]["Properties"]["Policies"]

@@ -80,3 +80,73 @@ def test_a_failed_write_fails_the_batch_so_that_lambda_retries_it(world, archive
 
     with pytest.raises(StoreError, match="AccessDenied"):
         archive(world.items("story"))
+
+
+def entries(world, state):
+    return [each for each in world.items("entry") if json.loads(each["data"]["S"])["state"] == state]
+
+
+def park(world, *texts):
+    """Returns the key of each one's object."""
+    world.fail_all(texts, ErrorType="MappingError")
+    world.drain()
+    return {json.loads(data)["message"]["body"]: key for key, data in world.objects("parked/").items()}
+
+
+def act(world, command, key, *options):
+    assert world.cli(command, key.rpartition("/")[2].removesuffix(".json"), *options).exit_code == 0
+
+
+def test_an_operators_discard_leaves_the_bucket_when_its_entry_expires_and_nothing_else_does(world, archive):
+    keys = park(world, "unwanted", "wanted", "replayed")
+    act(world, "replay", keys["replayed"])
+    others = world.objects("parked/").keys() - {keys["unwanted"]}
+    world.application.bucket.create(keys["unwanted"].removesuffix("json") + "payload", b"large")
+    for command in ("discard", "restore", "discard"):
+        act(world, command, keys["unwanted"])
+    expired = entries(world, "discarded") + entries(world, "replayed")
+
+    for _ in range(2):
+        assert archive(expired) == 2
+        assert world.objects("parked/").keys() == others
+
+    assert len(world.objects("archive/")) == 1
+
+
+def test_an_interrupted_deletion_is_finished_when_the_batch_comes_again(world, archive):
+    key = park(world, "unwanted")["unwanted"]
+    act(world, "discard", key)
+    world.faults.fail_calls("DeleteObject", "AccessDenied", 403, 1, lambda call: call.params["Key"] == key)
+
+    with pytest.raises(StoreError, match="AccessDenied"):
+        archive(entries(world, "discarded"))
+    archive(entries(world, "discarded"))
+
+    assert world.objects("parked/") == {}
+
+
+def test_a_late_batch_spares_a_message_that_is_parked_again(world, archive):
+    keys = park(world, "restored", "imported")
+    original = world.objects("parked/")[keys["imported"]]
+    act(world, "discard", keys["restored"])
+    act(world, "discard", keys["imported"])
+    expired = entries(world, "discarded")
+    act(world, "restore", keys["restored"])
+    archive(expired)
+    assert world.application.bucket.create(keys["imported"], original)
+
+    archive(expired)
+
+    assert world.objects("parked/").keys() >= set(keys.values())
+
+
+def test_a_jobs_objects_go_when_it_expires_and_a_running_job_does_not_expire(world, archive):
+    keys = park(world, "done", "waiting")
+    act(world, "replay", keys["done"])
+    act(world, "replay", keys["waiting"], "--detach")
+    [over] = [each for each in world.items("job") if "expires_at" in each]
+
+    archive([over])
+
+    [running] = [each["id"] for each in json.loads(world.cli("jobs", "--json").stdout) if not each["is_over"]]
+    assert list(world.objects("jobs/")) == [f"jobs/{running}/members.json"]

@@ -35,7 +35,7 @@ def test_the_table_is_the_one_that_local_tests_run_on():
     assert table["TimeToLiveSpecification"] == {"AttributeName": TTL_ATTRIBUTE, "Enabled": True}
 
 
-@pytest.mark.parametrize("logical_id", ["Table", "Bucket", "BucketTlsPolicy"])
+@pytest.mark.parametrize("logical_id", ["Table", "Bucket", "BucketPolicy"])
 def test_data_outlives_the_stack(logical_id):
     resource = ResolvedStack().resources[logical_id]
     assert (resource["DeletionPolicy"], resource["UpdateReplacePolicy"]) == ("RetainExceptOnCreate", "Retain")
@@ -47,7 +47,7 @@ def test_the_bucket_is_private_versioned_and_encrypted():
     assert list(bucket["PublicAccessBlockConfiguration"].values()) == [True] * 4
     assert bucket["VersioningConfiguration"] == {"Status": "Enabled"}
     assert bucket["BucketEncryption"]["ServerSideEncryptionConfiguration"]
-    (statement,) = stack["BucketTlsPolicy"]["PolicyDocument"]["Statement"]
+    statement = stack["BucketPolicy"]["PolicyDocument"]["Statement"][0]
     assert statement["Effect"] == "Deny"
     assert statement["Condition"] == {"Bool": {"aws:SecureTransport": "false"}}
 
@@ -60,22 +60,29 @@ def test_only_discards_malformed_receipts_and_copies_expire_by_default():
     assert expiring == {"discarded/": "30", "receipts/malformed/": "30", "copies/": "14"}
 
 
-def test_retention_covers_old_versions_and_spares_parked_messages_and_configuration():
-    rules = lifecycle_by_prefix(ArchiveRetentionDays="400", DiscardRetentionDays="7", CopyRetentionDays="3")
+def test_retention_covers_old_versions_and_spares_parked_messages_running_jobs_and_configuration():
+    rules = lifecycle_by_prefix(
+        ArchiveRetentionDays="400", AuditRetentionDays="900", DiscardRetentionDays="7", CopyRetentionDays="3"
+    )
     assert {prefix: rule.get("ExpirationInDays") for prefix, rule in rules.items()} == {
         "archive/": "400",
         "copies/": "3",
         "discarded/": "7",
         "receipts/malformed/": "7",
+        "audit/": "900",
         "held/": None,
+        "jobs/": None,
+        "parked/": None,
         "probe/": None,
     }
+    assert not any(rule.keys() & {"ExpirationDate", "Transitions"} for rule in rules.values())
+    assert rules.pop("parked/")["NoncurrentVersionExpiration"] == {"NoncurrentDays": 7}
     assert all(rule["NoncurrentVersionExpiration"] == {"NoncurrentDays": 1} for rule in rules.values())
 
 
 def test_forever_means_no_rule():
     rules = lifecycle_by_prefix(DiscardRetentionDays="forever", CopyRetentionDays="forever")
-    assert rules.keys() == {"held/", "probe/"}
+    assert rules.keys() == {"held/", "jobs/", "probe/"}
 
 
 @pytest.mark.parametrize(("minutes", "rate"), [("1", "rate(1 minute)"), ("5", "rate(5 minutes)")])
@@ -188,7 +195,7 @@ def test_an_adopting_stack_is_a_new_stack_with_the_old_names_and_no_storage():
         {
             name: resource
             for name, resource in ResolvedStack().resources.items()
-            if name not in ("Table", "Bucket", "BucketTlsPolicy")
+            if name not in ("Table", "Bucket", "BucketPolicy")
         }
     )
     for new, old in {
@@ -221,6 +228,8 @@ def test_an_address_is_subscribed_only_when_given():
         ("DiscardRetentionDays", ["1", "forever"], ["0", "", "never"]),
         ("SlaRetentionDays", ["1", "90"], ["0", "0.5", "forever"]),
         ("CopyRetentionDays", ["14", "forever"], ["0", "", "never"]),
+        ("AuditRetentionDays", ["400", "forever"], ["0", "", "never"]),
+        ("RunbookUrl", ["docs/runbooks.md", "https://wiki.example/a?b=c"], ["", "a b", "a#b", "a" * 201]),
         ("ArchiveRetentionDays", ["3650", "forever"], ["0", "", "never"]),
         (
             "QueueArns",

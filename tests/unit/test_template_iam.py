@@ -1,10 +1,11 @@
-"""The limits of each role. That the roles allow enough is shown by tests/deploy."""
+"""The limits of each role. That the roles allow enough is shown by test_template_calls.py."""
 
-from fnmatch import fnmatchcase
+import json
 
 import pytest
 
-from tests.deploy.resolved import ResolvedStack
+from tests.deploy.iam import CREATING, Need, allows, effects, grants, listed, statements
+from tests.deploy.resolved import STACK_NAME, ResolvedStack
 
 BUCKET = "arn:aws:s3:::<Bucket>"
 TABLE = "arn:aws:dynamodb:us-east-1:123456789012:table/<Table>"
@@ -26,30 +27,6 @@ def stack() -> ResolvedStack:
     )
 
 
-def listed(value: str | list[str]) -> list[str]:
-    return [value] if isinstance(value, str) else value
-
-
-def statements(stack: ResolvedStack, holder: str) -> list[dict]:
-    """Of a managed policy, or of a role with the policies attached to it."""
-    attached = [stack[arn.strip("<>")] for arn in stack[holder].get("ManagedPolicyArns", [])]
-    attached += [
-        each for each in stack.of_type("AWS::IAM::Policy").values() if f"<{holder}>" in each["Roles"]
-    ]
-    policies = stack[holder].get("Policies", [stack[holder]]) + attached
-    return [each for policy in policies for each in policy["PolicyDocument"]["Statement"]]
-
-
-def allows(policy: list[dict], action: str, resource: str) -> bool:
-    effects = {
-        statement["Effect"]
-        for statement in policy
-        if any(fnmatchcase(action, pattern) for pattern in listed(statement["Action"]))
-        and any(fnmatchcase(resource, pattern) for pattern in listed(statement["Resource"]))
-    }
-    return effects == {"Allow"}
-
-
 @pytest.mark.parametrize(
     ("role", "action", "allowed", "refused"),
     [
@@ -57,7 +34,8 @@ def allows(policy: list[dict], action: str, resource: str) -> bool:
         ("DrainRole", "sqs:ChangeMessageVisibility", f"{QUEUES}billing", f"{QUEUES}billing-2"),
         ("DrainRole", "sqs:ReceiveMessage", "<DefaultRetryQueue.Arn>", "<DefaultSourceQueue.Arn>"),
         ("DrainRole", "s3:PutObject", f"{BUCKET}/discarded/a", f"{BUCKET}/config/a"),
-        ("DrainRole", "s3:GetObject", f"{BUCKET}/config/a", f"{BUCKET}/parked/a"),
+        ("DrainRole", "s3:GetObject", f"{BUCKET}/parked/a", f"{BUCKET}/copies/a"),
+        ("DrainRole", "s3:PutObject", f"{BUCKET}/parked/a", f"{BUCKET}/jobs/a"),
         ("DrainRole", "s3:GetObject", "arn:aws:s3:::big/a", "arn:aws:s3:::bigger/a"),
         ("DrainRole", "s3:GetObject", "arn:aws:s3:::huge/a", "arn:aws:s3:::huger/a"),
         ("DrainRole", "s3:DeleteObject", f"{BUCKET}/held/a", "arn:aws:s3:::big/a"),
@@ -85,11 +63,78 @@ def allows(policy: list[dict], action: str, resource: str) -> bool:
         ("ArchiveRole", "s3:PutObject", f"{BUCKET}/archive/a", f"{BUCKET}/copies/a"),
         ("ArchiveRole", "s3:PutObject", f"{BUCKET}/aws/lambda/a", f"{BUCKET}/parked/a"),
         ("ArchiveRole", "dynamodb:GetRecords", "<Table.StreamArn>", f"{TABLE}-2/stream/a"),
+        ("ArchiveRole", "s3:DeleteObject", f"{BUCKET}/parked/a", f"{BUCKET}/held/a"),
+        ("ReadOnlyPolicy", "lambda:GetFunctionConfiguration", "<DrainFunction.Arn>", f"{FUNCTIONS}stock"),
+        ("OperatorPolicy", "lambda:InvokeFunction", "<DrainFunction.Arn>", "<ArchiveFunction.Arn>"),
+        ("OperatorPolicy", "s3:DeleteObjectVersion", f"{BUCKET}/parked/a", f"{BUCKET}/config/a"),
     ],
 )
 def test_a_grant_stops_where_the_job_does(stack, role, action, allowed, refused):
-    assert allows(statements(stack, role), action, allowed)
-    assert not allows(statements(stack, role), action, refused)
+    through_sqs = (("kms:ViaService", "sqs.us-east-1.amazonaws.com"),)
+    assert allows(statements(stack, role), action, allowed, through_sqs)
+    assert not allows(statements(stack, role), action, refused, through_sqs)
+
+
+def holders(stack: ResolvedStack) -> list[str]:
+    return [*stack.of_type("AWS::IAM::Role"), *stack.of_type("AWS::IAM::ManagedPolicy")]
+
+
+def test_nothing_in_the_stack_can_alter_an_audit_record_and_only_an_operator_can_add_one(stack):
+    record = f"{BUCKET}/audit/a.json"
+    reads = {"s3:GetObject", "s3:GetObjectVersion", "s3:ListBucket", "s3:ListBucketVersions"}
+    ways = {
+        *("s3:PutObject", "s3:DeleteObject", "s3:DeleteObjectVersion", "s3:PutLifecycleConfiguration"),
+        *("s3:PutBucketPolicy", "s3:DeleteBucketPolicy", "s3:PutBucketVersioning", "s3:DeleteBucket"),
+    }
+    for holder in holders(stack):
+        policy = statements(stack, holder)
+        granted = {action for action, _ in grants(policy) if action.startswith("s3:")}
+        for action in (ways | granted) - reads:
+            assert not allows(policy, action, record), (holder, action)
+        assert not any(allows(policy, action, BUCKET) for action in ways - {"s3:PutObject"}), holder
+        assert not any(action.startswith(("iam:", "sts:")) for action, _ in grants(policy)), holder
+        assert allows(policy, "s3:PutObject", record, CREATING) == (holder == "OperatorPolicy")
+
+
+@pytest.mark.parametrize(
+    ("need", "is_refused"),
+    [
+        (Need("s3:PutObject", "audit/a.json"), True),
+        (Need("s3:DeleteObject", "audit/a.json"), True),
+        (Need("s3:DeleteObjectVersion", "audit/a.json"), True),
+        (Need("s3:PutObject", "audit/a.json", CREATING), False),
+        (Need("s3:PutObject", "probe/writable"), False),
+        (Need("s3:DeleteObjectVersion", "parked/a.json"), False),
+    ],
+)
+def test_the_bucket_itself_refuses_to_alter_audit_records(stack, need, is_refused):
+    policy = stack["BucketPolicy"]["PolicyDocument"]["Statement"]
+    assert {each["Principal"] for each in policy} == {"*"}
+    assert ("Deny" in effects(policy, need._replace(resource=f"<Bucket.Arn>/{need.resource}"))) == is_refused
+
+
+def test_read_only_can_change_nothing_and_reaches_no_secret_or_queued_message(stack):
+    actions = {action for action, _ in grants(statements(stack, "ReadOnlyPolicy"))}
+    reading = ("Get", "List", "Describe", "BatchGet", "Query")
+    assert {action for action in actions if not action.partition(":")[2].startswith(reading)} == set()
+    assert "secretsmanager:GetSecretValue" not in actions
+
+
+def test_an_operator_needs_no_second_policy(stack):
+    reading = statements(stack, "ReadOnlyPolicy")
+    assert statements(stack, "OperatorPolicy")[: len(reading)] == reading
+
+
+@pytest.mark.parametrize("policy", ["ReadOnlyPolicy", "OperatorPolicy"])
+def test_a_policy_for_people_fits_iams_limit_whatever_the_names_and_parameters(stack, policy):
+    assert stack[policy] == ResolvedStack()[policy]
+    assert stack.outputs[f"{policy}Arn"] == f"<{policy}>"
+    text = json.dumps(stack[policy]["PolicyDocument"], separators=(",", ":"))
+    # As CloudFormation names them, in a stack with the longest name.
+    longest = {"<Bucket>": 63, "<Table>": 150, "<AlertTopic>": 205, "Function.Arn>": 120, STACK_NAME: 128}
+    for name, length in (longest | {":aws:": 12, "us-east-1": 16}).items():
+        text = text.replace(name, "x" * length)
+    assert len(text) <= 6144
 
 
 def test_users_of_the_sdk_can_read_no_message(stack):
@@ -103,24 +148,20 @@ def test_users_of_the_sdk_can_read_no_message(stack):
 
 
 def test_no_policy_has_an_avoidable_wildcard(stack):
-    grants = {
-        (action, resource)
-        for holder in stack.of_type("AWS::IAM::Role") | stack.of_type("AWS::IAM::ManagedPolicy")
-        for statement in statements(stack, holder)
-        for action in listed(statement["Action"])
-        for resource in listed(statement["Resource"])
-    }
-    assert {action for action, resource in grants if resource == "*"} == {"dynamodb:ListStreams"}
-    assert {action for action, _ in grants if "*" in action} == {"kms:GenerateDataKey*"}
+    everything = set().union(*(grants(statements(stack, holder)) for holder in holders(stack)))
+    (settings,) = [each for each in statements(stack, "ReadOnlyPolicy") if each["Sid"] == "ExamineSettings"]
+    unbounded = {action for action, resource in everything if resource == "*"}
+    assert unbounded == {"dynamodb:ListStreams", *settings["Action"]}
+    assert {action for action, _ in everything if "*" in action} == {"kms:GenerateDataKey*"}
 
 
 def test_your_keys_serve_only_sqs_and_secrets_manager(stack):
-    grants = {
+    by_service = {
         each["Condition"]["StringLike"]["kms:ViaService"]: listed(each["Action"])
         for each in statements(stack, "DrainRole")
         if each["Resource"] == [KEY]
     }
-    assert grants == {
+    assert by_service == {
         "sqs.*.amazonaws.com": ["kms:Decrypt", "kms:GenerateDataKey"],
         "secretsmanager.*.amazonaws.com": ["kms:Decrypt"],
     }
@@ -149,8 +190,7 @@ def test_network_interfaces_are_granted_only_to_roles_in_the_vpc_and_never_to_th
 @pytest.mark.parametrize("parameters", [{}, {"SecretArns": f"{SECRETS}mq/*"}, {"KmsKeyArns": KEY}])
 def test_empty_parameters_leave_no_empty_grant(parameters):
     stack = ResolvedStack(**parameters)
-    holders = stack.of_type("AWS::IAM::Role") | stack.of_type("AWS::IAM::ManagedPolicy")
-    resources = [listed(each["Resource"]) for holder in holders for each in statements(stack, holder)]
+    resources = [listed(each["Resource"]) for holder in holders(stack) for each in statements(stack, holder)]
     assert all(map(all, resources))
 
 

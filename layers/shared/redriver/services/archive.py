@@ -15,6 +15,7 @@ from redriver.core.errors import FormatError, NewerFormatError
 from redriver.core.records import Expired, Story, Track
 from redriver.core.text import digest, iso_time
 from redriver.ports import Bucket
+from redriver.services.retention import delete_ended
 from redriver.services.run import Run
 
 VERSION = 1
@@ -34,6 +35,7 @@ def archive(bucket: Bucket, records: Iterable[Expired]) -> int:
         )
         data = gzip.compress("".join(f"{line}\n" for line in lines).encode(), mtime=0)
         bucket.create(f"{folder}/{digest(*(each.id for each in members))}.jsonl.gz", data)
+    delete_ended(bucket, [each for members in folders.values() for each in members])
     return sum(map(len, folders.values()))
 
 
