@@ -19,6 +19,7 @@ interfaces:
     business_ids:                 # shown in alerts and listings
       order: $.order.number       # a path into the JSON body
       sender: Sender              # an attribute
+    mask: [$.card.number]         # hidden wherever a message is shown
     rules:                        # the first match wins; then: retry | park | discard
       - name: bad-data
         when: {ErrorType: [ValidationError, "Schema*"]}
@@ -44,6 +45,14 @@ interfaces:
     retry_queue: finance-retry.fifo
     source_queue: credit-notes.fifo
     match: {DocumentType: credit-note}
+
+  # A dead-letter queue that was there first. See docs/dialects.md.
+  shipping:
+    retry_queue: shipping_error
+    source_queue: shipping
+    mode: observe                 # take nothing yet; the default is active
+    start_from: 2026-12-25T08:00:00Z   # park what failed before this
+    dialect: masstransit          # the default, auto, detects it
 
   # Retried by calling the receiver itself, in place of a source queue.
   stock:

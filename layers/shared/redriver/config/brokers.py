@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from redriver.config.section import Section, problem_at
-from redriver.config.values import as_list
+from redriver.config.values import as_list, is_word
 from redriver.core.broker_urls import parse_broker_url
 
 SHARED_DLQ = "ActiveMQ.DLQ"
@@ -16,9 +16,11 @@ class Unmatched(Section):
 
 
 def _as_unmatched(value: Any) -> Any:
-    if value != "park" and not (isinstance(value, dict) and value):
+    if is_word(value, "park"):
+        return {}
+    if not (isinstance(value, dict) and value):
         raise ValueError("expected park, or {forward: QUEUE}")
-    return {} if value == "park" else value
+    return value
 
 
 class BrokerSettings(Section):

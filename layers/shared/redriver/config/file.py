@@ -14,6 +14,7 @@ from redriver.config.brokers import BrokerSettings
 from redriver.config.compile import compile_config
 from redriver.config.schema import ConfigFile
 from redriver.config.section import Path
+from redriver.core.dialects.spelling import folded
 from redriver.core.errors import ConfigError
 from redriver.core.policy import Configuration
 from redriver.core.text import one_line
@@ -100,7 +101,8 @@ def _compose(data: bytes, source: str) -> tuple[yaml.Node, str]:
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         began = f" ({error.context}, from line {error.context_mark.line + 1})" if error.context_mark else ""
-        raise ConfigError(f"{source}, line {line}: not valid YAML: {error.problem}{began}") from error
+        problem = _invisible_cause(error.problem_mark) or f"{error.problem}{began}"
+        raise ConfigError(f"{source}, line {line}: not valid YAML: {problem}") from error
     except yaml.reader.ReaderError as error:
         line = data.count(b"\n", 0, error.position) + 1
         raise ConfigError(f"{source}, line {line}: {error.reason}; save the file as UTF-8 text") from error
@@ -109,6 +111,24 @@ def _compose(data: bytes, source: str) -> tuple[yaml.Node, str]:
     if root is None:
         raise ConfigError(f"{source} is empty")
     return root, data.decode(loader.encoding or "utf-8").removeprefix("\ufeff")
+
+
+def _invisible_cause(mark: yaml.Mark | None) -> str | None:
+    """The parser's own words do not help with a fault that cannot be seen on screen."""
+    if mark is None or not isinstance(mark.buffer, str):
+        return None
+    if mark.buffer[mark.pointer : mark.pointer + 1] == "\t":
+        return "it has a tab; use spaces"
+    # The parser may notice only on the next line.
+    lines = list(enumerate(mark.buffer.split("\n"), 1))[: mark.line + 1]
+    for number, text in reversed([each for each in lines if each[1].strip()][-2:]):
+        if "\u00a0" in text.partition("#")[0]:
+            return f"line {number} has a no-break space; type an ordinary one"
+    return None
+
+
+def _folded_path(path: Path) -> Path:
+    return tuple(folded(part) if isinstance(part, str) else part for part in path)
 
 
 class _Reader:
@@ -137,9 +157,21 @@ class _Reader:
         if isinstance(error["input"], str):
             message += f", found '{one_line(error['input'], 60)}'"
         # A short form such as `backoff: 5s` is checked under keys that the user never wrote.
-        while path not in self._lines and error["type"] not in ("missing", "at_key"):
+        while self._line(path) is None and error["type"] not in ("missing", "at_key"):
             path = path[:-1]
         return self.at(path, message)
+
+    def _line(self, path: Path) -> int | None:
+        """Errors name keys as they are documented, which may not be how they were typed."""
+        if path in self._lines:
+            return self._lines[path]
+        wanted = _folded_path(path)
+        alike = (
+            line
+            for each, line in self._lines.items()
+            if len(each) == len(path) and _folded_path(each) == wanted
+        )
+        return next(alike, None)
 
     def _mapping(self, node: yaml.MappingNode, path: Path, depth: int) -> dict[str, Any]:
         merged: dict[str, Any] = {}
@@ -162,6 +194,6 @@ class _Reader:
         return merged | own
 
     def at(self, path: Path, message: str) -> str:
-        line = next(self._lines[path[:end]] for end in range(len(path), -1, -1) if path[:end] in self._lines)
+        line = next(filter(None, (self._line(path[:end]) for end in range(len(path), -1, -1))))
         key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path).removeprefix(".")
         return f"{self._source}, line {line}: {one_line(key, 200) + ': ' if key else ''}{message}"

@@ -95,9 +95,9 @@ def _header_value(value: str) -> str:
 
 
 def _status(text: Any) -> Any:
-    if not re.fullmatch(r"[2-5](xx|[0-9]{2})", str(text)):
+    if not re.fullmatch(r"[2-5](xx|[0-9]{2})", str(text).lower()):
         raise ValueError("expected a status such as 404, or a class such as 4xx")
-    return str(text)
+    return str(text).lower()
 
 
 HeaderName = Annotated[str, AfterValidator(_header_name)]

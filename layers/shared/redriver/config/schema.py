@@ -44,6 +44,7 @@ from redriver.core.errors import FormatError
 from redriver.core.flow import Priority
 from redriver.core.policy import SQS, Alerting, Backoff, Policy
 from redriver.core.queue_names import is_sqs_queue, may_be_same_queue
+from redriver.core.selectors import as_number
 
 _DEFAULTS = Policy()
 
@@ -256,7 +257,7 @@ class ConfigFile(Section):
 
     model_config = ConfigDict(title="Redriver configuration")
 
-    version: Annotated[Literal[1], BeforeValidator(lambda value: 1 if value == "1" else value)]
+    version: Annotated[Literal[1], BeforeValidator(lambda value: 1 if as_number(str(value)) == 1 else value)]
     defaults: PolicySettings = Field(
         default_factory=lambda: PolicySettings.model_validate({}),
         description="For each setting that an interface leaves out.",
@@ -319,8 +320,10 @@ class ConfigFile(Section):
     def _interfaces_can_be_told_apart(self) -> Self:
         seen: dict[tuple[str, ...], str] = {}
         for name, each in self.interfaces.items():
+            # Lambda's records name their function, as a broker names a source queue.
+            origin = each.source_queue or f"function {each.deliver_to and each.deliver_to.function}"
             other = seen.setdefault(
-                (each.broker, each.retry_queue, each.source_queue, repr(sorted(each.match.items()))), name
+                (each.broker, each.retry_queue, origin, repr(sorted(each.match.items()))), name
             )
             if other != name:
                 raise problem_at(

@@ -10,25 +10,43 @@ from redriver.core import times
 from redriver.core.selectors import as_number, parse_selector
 
 MAX_DURATION_DAYS = 366
-_UNIT_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
+_UNITS = {
+    0.001: ("ms", "msec", "msecs", "millisecond", "milliseconds"),
+    1: ("s", "sec", "secs", "second", "seconds"),
+    60: ("m", "min", "mins", "minute", "minutes"),
+    3600: ("h", "hr", "hrs", "hour", "hours"),
+    86400: ("d", "day", "days"),
+    604800: ("w", "week", "weeks"),
+}
+_UNIT_SECONDS = {name: seconds for seconds, names in _UNITS.items() for name in names}
 _AMOUNT = r"[0-9]{1,12}(?:\.[0-9]{1,6})?"
-_PART = re.compile(rf"({_AMOUNT}) ?(ms|s|m|h|d) ?")
-_DURATION = re.compile(rf"{_AMOUNT}|(?:{_AMOUNT} ?(?:ms|s|m|h|d) ?){{1,5}}")
+_PART = re.compile(rf"({_AMOUNT}) ?([a-z]+)")
+_PARTS = re.compile(rf"(?:{_AMOUNT} ?[a-z]+,? ?){{1,5}}")
+# ISO 8601 without years and months, which have no fixed length: P5M is five months, not minutes.
+_ISO = re.compile(rf"p((?:{_AMOUNT}[wd]){{0,2}})(?:t((?:{_AMOUNT}[hms]){{1,3}}))?")
 
 
 def parse_duration(value: object) -> float:
-    text = str(value).strip()
-    if not _DURATION.fullmatch(text):
-        raise ValueError("expected a duration such as 0s, 30s, 5m, 1h30m or 2d")
-    parts = _PART.findall(text) or [(text, "s")]
+    text = " ".join(str(value).lower().split())
+    if iso := _ISO.fullmatch(text):
+        text = "".join(iso.groups(""))
+    elif re.fullmatch(_AMOUNT, text):
+        text += "s"
+    parts = _PART.findall(text) if _PARTS.fullmatch(text) else []
+    if not parts or any(unit not in _UNIT_SECONDS for _, unit in parts):
+        raise ValueError("expected a duration such as 0s, 30s, 1.5m, 1h30m, 2 days or PT5M")
     seconds = sum(float(amount) * _UNIT_SECONDS[unit] for amount, unit in parts)
     if seconds > MAX_DURATION_DAYS * 86400:
         raise ValueError(f"expected a duration of at most {MAX_DURATION_DAYS}d")
     return seconds
 
 
+def is_word(value: object, word: str) -> bool:
+    return isinstance(value, str) and value.strip().lower() == word
+
+
 def _max_age(value: object) -> float:
-    if value == "unlimited":
+    if is_word(value, "unlimited"):
         return math.inf
     if seconds := parse_duration(value):
         return seconds
@@ -36,7 +54,7 @@ def _max_age(value: object) -> float:
 
 
 def _retries(value: object) -> float:
-    if value == "unlimited":
+    if is_word(value, "unlimited"):
         return math.inf
     number = as_number(str(value))
     if number is None or not 0 <= number <= 1_000_000 or number != number.to_integral_value():
@@ -82,7 +100,7 @@ def as_list(value: Any) -> Any:
 
 
 _NAME = "[A-Za-z0-9][A-Za-z0-9_.-]{0,63}"
-_DURATION_SCHEMA = {"type": ["string", "number"], "pattern": f"^({_DURATION.pattern})$", "minimum": 0}
+_DURATION_SCHEMA = {"type": ["string", "number"], "pattern": "^[0-9Pp][0-9A-Za-z., ]*$", "minimum": 0}
 _UNLIMITED_SCHEMA = {"const": "unlimited"}
 Scalar = str | float | bool
 

@@ -3,10 +3,13 @@
 import json
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from difflib import get_close_matches
 from typing import Any
 
 from redriver.core import times
+from redriver.core.dialects.spelling import folded
 from redriver.core.errors import RedriverError
+from redriver.core.selectors import as_number
 from redriver.core.text import digest, escaped, one_line
 
 VERSION = 1
@@ -25,6 +28,12 @@ STAGES = (
 )
 MAX_RECEIPT_BYTES = 16 * 1024
 MAX_ID_LENGTH = 256
+_STAGES = {folded(stage): stage for stage in STAGES}
+_KEYS = {
+    folded(key): key for key in ("v", "interface", "id", "stage", "at", "business_id", "reply_id", "stamp")
+}
+_MAX_KEYS_COMPARED = 20
+_SLIP_LIKENESS = 0.8
 
 
 class MalformedReceiptError(RedriverError):
@@ -59,17 +68,20 @@ def parse_receipt(data: bytes) -> Receipt:
     if len(data) > MAX_RECEIPT_BYTES:
         raise MalformedReceiptError(f"it is over the limit of {MAX_RECEIPT_BYTES // 1024} KiB")
     try:
-        fields = json.loads(data, parse_int=str, parse_float=str)
+        pairs = json.loads(data, parse_int=str, parse_float=str, parse_constant=str, object_pairs_hook=tuple)
+    except json.JSONDecodeError as error:
+        raise MalformedReceiptError(f"it is not JSON: {error.msg}, on line {error.lineno}") from error
     except (ValueError, RecursionError) as error:
         raise MalformedReceiptError("it is not JSON") from error
-    if not isinstance(fields, dict):
+    if not isinstance(pairs, tuple):
         raise MalformedReceiptError("it is not a JSON object")
-    if (version := _required(fields, "v")) != str(VERSION):
+    fields = _known_fields(pairs)
+    if as_number(version := _required(fields, "v")) != VERSION:
         raise MalformedReceiptError(f"v is {one_line(version, 20)}, and this release reads {VERSION}")
-    if (stage := _required(fields, "stage")) not in STAGES:
-        raise MalformedReceiptError(f"stage is '{one_line(stage, 40)}'; expected one of {', '.join(STAGES)}")
+    if (stage := _STAGES.get(folded(typed := _required(fields, "stage")))) is None:
+        raise MalformedReceiptError(f"stage is '{one_line(typed, 40)}'; expected one of {', '.join(STAGES)}")
     return Receipt(
-        interface=_required(fields, "interface"),
+        interface=_required(fields, "interface").strip(),
         id=_required(fields, "id"),
         stage=stage,
         at=_time(_required(fields, "at")),
@@ -77,6 +89,25 @@ def parse_receipt(data: bytes) -> Receipt:
         reply_id=_optional(fields, "reply_id"),
         stamp=_optional(fields, "stamp"),
     )
+
+
+def _known_fields(pairs: tuple[tuple[str, Any], ...]) -> dict[str, Any]:
+    """Other keys are ignored, unless they look like a slip for one that is not there."""
+    fields: dict[str, Any] = {}
+    others = []
+    for typed, value in pairs:
+        name = typed if typed in _KEYS.values() else _KEYS.get(folded(typed))
+        if name is None:
+            others.append(typed)
+        elif name in fields:
+            raise MalformedReceiptError(f"{name} is given twice")
+        else:
+            fields[name] = value
+    for typed in others[:_MAX_KEYS_COMPARED]:
+        absent = [name for name in _KEYS.values() if name not in fields]
+        if close := get_close_matches(typed[:40].lower(), absent, n=1, cutoff=_SLIP_LIKENESS):
+            raise MalformedReceiptError(f"unknown key '{one_line(typed, 40)}'; did you mean {close[0]}?")
+    return fields
 
 
 def _optional(fields: dict[str, Any], name: str) -> str | None:

@@ -8,6 +8,8 @@ from redriver.core.policy import Interface
 from redriver.core.queue_names import may_be_same_queue
 from redriver.core.text import one_line
 
+_MAX_ADDRESS_LENGTH = 1024
+
 
 def route(failure: Failure, candidates: Sequence[Interface]) -> Interface | None:
     """None where the answer would be a guess: a message sent to the wrong queue is worse than one parked.
@@ -42,7 +44,7 @@ def is_origin_of(failure: Failure, interface: Interface) -> bool | None:
     """Whether the message failed where the interface delivers. None where the two cannot be compared."""
     origin, target = failure.report.origin, interface.target
     if origin and origin.kind == "queue" and not target:
-        return may_be_same_queue(interface.source_queue, origin.name)
+        return may_be_same_queue(interface.source_queue, origin.name[:_MAX_ADDRESS_LENGTH])
     if origin and origin.kind == "function" and target and target.kind == "lambda":
         return _function_name(target.address) == _function_name(origin.name)
     return None

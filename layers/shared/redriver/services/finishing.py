@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
+from redriver.core import expected
 from redriver.core.decide import Count, decide
 from redriver.core.errors import StoreError
 from redriver.core.failure import Failure
 from redriver.core.flow import Verdict
 from redriver.core.keys import Key
 from redriver.core.message import ERROR_MESSAGE, ERROR_TYPE, Arrival
-from redriver.core.records import BY_INTERFACE, Entry, Group, Outcome, Slot
+from redriver.core.records import BY_INTERFACE, Entry, Group, OpenRedrive, Outcome, Slot
 from redriver.core.text import digest
 from redriver.ports import Total
 from redriver.services import groups, objects
@@ -20,6 +21,9 @@ from redriver.services.payloads import with_payload_kept
 from redriver.services.recording import STATES, step_for
 from redriver.services.run import Run
 from redriver.services.tally import log
+
+# The longest that Lambda keeps an asynchronous event.
+_MAX_EVENT_AGE_SECONDS = 6 * 3600
 
 
 @dataclass(slots=True)
@@ -102,6 +106,8 @@ def _finish_one(run: Run, books: Books, claim: Claim, result: Release) -> None:
     elif claim.sent:
         outcome: Outcome = "recovered" if verdict else "not_seen_again"
         books.write(moved(entry, "released", outcome, books.now), was=entry.step.outcome)
+        if verdict and claim.arrival:
+            _expect_a_late_failure(run, books, entry, claim.arrival)
         result.left.append(claim)
     elif entry.lease_owner != claim.entry.lease_owner:
         return
@@ -124,6 +130,27 @@ def _finish_one(run: Run, books: Books, claim: Claim, result: Release) -> None:
         # But a failed probe keeps its place, so that it is not taken for a new message.
         due_at = None if entry.step.probe and not wait else books.now + wait
         books.write(replace(unsent, lease_until=due_at), was=entry.step.outcome)
+
+
+def _expect_a_late_failure(run: Run, books: Books, entry: Entry, arrival: Arrival) -> None:
+    """An endpoint in front of an asynchronous function says yes before the function has run."""
+    interface, step = run.config.interfaces[entry.interface], entry.step
+    if not (interface.target and interface.target.kind == "http"):
+        return
+    if Failure(arrival, interface.policy.reading).dialect in ("lambda-destination", "lambda-dlq"):
+        sent_at = step.visible_at or books.now
+        redrive = OpenRedrive(
+            message_id=entry.message_id,
+            generation=step.generation,
+            attempt=step.attempt,
+            credit=entry.credit,
+            started_at=entry.started_at,
+            sent_at=sent_at,
+            visible_at=sent_at,
+            run=run.id,
+        )
+        record = expected.opened(books.expected(entry.match_key), redrive)
+        books.changes.put(replace(record, expires_at=books.now + _MAX_EVENT_AGE_SECONDS))
 
 
 def _failed_again(run: Run, books: Books, old: Entry, arrival: Arrival, verdict: Verdict) -> Entry:

@@ -25,6 +25,8 @@ def _keep(run: Run, entry: Entry, failure: Failure) -> str | None:
     pointer = failure.pointer
     if pointer is None:
         return None
+    if not pointer.could_exist:
+        return f"{_ONLY_A_POINTER} (its key is not valid)"
     # A message can choose among the configured buckets, and never names one of its own.
     buckets = [
         each for each in run.config.policy(entry.interface).payload_buckets if pointer.bucket in (each, None)

@@ -2,14 +2,16 @@
 
 from dataclasses import dataclass
 
-from redriver.core.dialects.bodies import node_at, parsed, text_at
+from redriver.core.dialects.bodies import as_bytes, node_at, parsed, text_at
 from redriver.core.dialects.report import Evidence, Report
+from redriver.core.text import escaped
 
 _CLASSES = (
     "software.amazon.payloadoffloading.PayloadS3Pointer",
     "com.amazon.sqs.javamessaging.MessageS3Pointer",
 )
 _MARKS = ("ExtendedPayloadSize", "SQSLargePayloadSize")
+_MAX_KEY_BYTES = 1024
 _MAX_POINTER_BYTES = 8 * 1024
 
 
@@ -18,6 +20,10 @@ class Pointer:
     bucket: str | None
     """NServiceBus does not name its bucket."""
     key: str
+
+    @property
+    def could_exist(self) -> bool:
+        return len(as_bytes(self.key)) <= _MAX_KEY_BYTES and self.key == escaped(self.key)
 
 
 def find_pointer(found: Evidence, report: Report) -> Pointer | None:

@@ -1,0 +1,175 @@
+"""Other systems' failures, from arrival to redrive and to parking."""
+
+import json
+
+import pytest
+
+from redriver.aws import Clients
+from redriver.core.failure import Failure
+from redriver.core.flow import DirectTarget
+from redriver.core.message import Arrival, Message
+from redriver.targets.function import FunctionTarget
+from tests.support import dialects
+from tests.support.dialects import ON_SQS, ORDER, POINTER, record, sns
+from tests.support.receiver import receiving
+from tests.support.world import bodies, figures, typed
+
+
+def in_this_region(world, text):
+    return text.replace("eu-west-1", world.sqs.meta.region_name) if isinstance(text, str) else text
+
+
+@pytest.mark.parametrize("name", ON_SQS)
+def test_a_failure_is_redriven_and_then_parked_as_it_arrived(world, name):
+    sample = ON_SQS[name]
+    body = in_this_region(world, sample.body)
+    attributes = {key: in_this_region(world, value) for key, value in sample.attributes.items()}
+    world.orders(max_retries=1)
+
+    world.fail(body, **attributes)
+    assert figures(world.drain()) == {"received": 1, "redriven": 1}
+    [back] = world.take()
+    assert back["Body"] == (sample.goes_back or body)
+    assert sample.goes_back or typed(attributes).items() <= back["MessageAttributes"].items()
+
+    world.fail(body, **attributes)
+    assert figures(world.drain()) == {"received": 1, "parked": 1}
+    [parked] = map(json.loads, world.objects("parked/").values())
+    assert (parked["error_type"], parked["error_text"]) == (sample.error_type, sample.error_text)
+    assert (parked["attempts"], parked["message"]["body"]) == (2, body)
+    if name == "sap":
+        assert parked["business_ids"] == {"application": "A-1", "sender": "Shop", "receiver": "S4"}
+
+
+@pytest.mark.parametrize(
+    "failed",
+    [
+        lambda n: record(request=f"request-{n}"),
+        lambda n: sns(message_id=f"sns-{n}"),
+        lambda n: dialects.nservicebus_body(dialects.nservicebus(at=f"2026-01-02 03:04:0{n}:000000 Z")),
+    ],
+    ids=["lambda", "sns", "nservicebus"],
+)
+def test_a_payload_that_comes_back_in_a_new_record_keeps_its_count(world, failed):
+    world.orders(max_retries=2)
+    for n, outcome in enumerate(["redriven", "redriven", "parked"]):
+        world.fail(failed(n))
+        assert figures(world.drain()) == {"received": 1, outcome: 1}
+
+
+def test_an_sns_envelope_returns_to_the_one_queue_whose_redrive_policy_moved_it(world):
+    retry = world.queue("retry")
+    policy = json.dumps({"deadLetterTargetArn": world.arn(retry), "maxReceiveCount": 1})
+    queues = {
+        name: world.queue(name, RedrivePolicy=policy, VisibilityTimeout=1) for name in ("orders", "stock")
+    }
+    world.configure(
+        {"backoff": "0s", "max_retries": 1},
+        **{name: {"retry_queue": retry, "source_queue": name} for name in queues},
+    )
+    sent = [sns(), "no envelope"]
+    world.fail_all(sent, queue="stock")
+    for outcome in ("redriven", "parked"):
+        assert sorted(bodies(world.receive("stock"))) == sorted(sent)
+        world.clock.advance(2)
+        assert world.receive("stock") == []
+        assert figures(world.drain()) == {"received": 2, outcome: 2}
+    assert world.depth("orders") == 0
+    assert [each["interface"] for each in world.listed()] == ["stock", "stock"]
+
+
+def test_the_payload_goes_back_after_a_hold_and_a_replay_and_a_bare_record_never_does(world):
+    world.orders(backoff="1h", rules=[{"name": "late", "when": {"$.late": "true"}, "then": "park"}])
+    world.fail_all([record(), record('{"late":true}'), record(None, KinesisBatchInfo={})])
+    assert figures(world.drain()) == {"received": 3, "held": 1, "parked": 2}
+    world.clock.advance(3600)
+    world.drain()
+    assert bodies(world.take()) == [ORDER]
+
+    world.cli("replay", "--all", "--yes")
+    assert bodies(world.take()) == ['{"late":true}']
+    [parked] = world.listed()
+    assert (parked["rule"], "stream failure" in parked["reason"]) == ("(no-payload)", True)
+
+
+def test_an_endpoint_that_accepts_for_an_asynchronous_function_is_not_called_for_ever(world):
+    world.retry = world.queue("retry")
+    with receiving(lambda _: 202) as receiver:
+        world.configure(
+            orders={
+                "retry_queue": "retry",
+                "deliver_to": {"http": receiver.url},
+                "backoff": "0s",
+                "max_retries": 2,
+            }
+        )
+        for n in range(3):
+            world.fail(record(request=f"request-{n}"))
+            world.drain()
+    assert receiver.bodies(202) == [ORDER, ORDER]
+    assert [each["attempts"] for each in world.listed()] == [3]
+
+
+def test_a_function_gets_the_payload(world, monkeypatch):
+    with receiving() as receiver:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", receiver.url)
+        failure = Failure(Arrival("sqs", "retry", "id", Message(record().encode()), 0))
+        assert (
+            FunctionTarget(DirectTarget("lambda", "orders"), Clients()).deliver(failure, "key").kind
+            == "success"
+        )
+    assert receiver.bodies() == [ORDER]
+
+
+@pytest.fixture
+def s3(world):
+    client = world.aws.client("s3")
+    region = client.meta.region_name
+    placed = {} if region == "us-east-1" else {"CreateBucketConfiguration": {"LocationConstraint": region}}
+    client.create_bucket(Bucket="big", **placed)
+    client.put_object(Bucket="big", Key="k/1", Body=b"the payload")
+    return client
+
+
+def test_a_pointer_passes_untouched_and_parking_keeps_its_payload(world, s3):
+    world.orders(max_retries=1, payload_buckets="big")
+    world.fail(POINTER, ExtendedPayloadSize=11)
+    world.drain()
+    [back] = world.take()
+    assert (back["Body"], back["MessageAttributes"]["ExtendedPayloadSize"]["StringValue"]) == (POINTER, "11")
+
+    world.fail_again(back)
+    assert figures(world.drain()) == {"received": 1, "parked": 1}
+    stored = world.objects("parked/")
+    document, copy = sorted(stored)
+    assert (copy, stored[copy]) == (document.removesuffix(".json") + ".payload", b"the payload")
+    assert "a copy of its payload is kept" in world.listed()[0]["reason"]
+    assert s3.get_object(Bucket="big", Key="k/1")["Body"].read() == b"the payload"
+
+
+def test_a_pointer_whose_payload_cannot_be_kept_says_so(world, s3):
+    world.orders(otherwise="park", payload_buckets=["big", "missing"])
+    elsewhere = POINTER.replace('"big"', f'"{world.bucket}"')
+    world.fail(POINTER.replace("k/1", "\\ud800"))
+    world.fail_all([sns(elsewhere), POINTER.replace("k/1", "k/2"), POINTER.replace("big", "missing")])
+    assert figures(world.drain()) == {"received": 4, "parked": 4, "errors": 1}
+    assert sorted(
+        each["reason"].partition("only a pointer to its payload in S3 ")[2] for each in world.listed()
+    ) == [
+        "(its bucket is not in payload_buckets)",
+        "(its key is not valid)",
+        "(the copy failed)",
+        "(the payload is gone)",
+    ]
+    assert len(world.objects("parked/")) == 4
+
+
+def test_a_pointer_that_a_target_rejects_keeps_its_payload_too(world, s3):
+    world.retry = world.queue("retry")
+    with receiving(lambda _: 400) as receiver:
+        target = {"deliver_to": {"http": receiver.url}, "backoff": "0s", "payload_buckets": "big"}
+        world.configure(orders={"retry_queue": "retry", **target})
+        world.fail(dialects.nservicebus_body(dialects.nservicebus(), body="", key="k/1"))
+        world.drain()
+    assert b"the payload" in world.objects("parked/").values()
+    assert world.listed()[0]["reason"].count("a copy of its payload is kept") == 1
