@@ -51,7 +51,7 @@ interfaces:
     retry_queue: shipping_error
     source_queue: shipping
     mode: observe                 # take nothing yet; the default is active
-    start_from: 2026-12-25T08:00:00Z   # park what failed before this
+    start_from: "2026-12-25T08:00:00Z"   # park what failed before this
     dialect: masstransit          # the default, auto, detects it
 
   # Retried by calling the receiver itself, in place of a source queue.

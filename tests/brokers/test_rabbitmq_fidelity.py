@@ -126,6 +126,7 @@ def test_a_rejected_message_returns_to_its_queue_alone_without_its_death(rabbit,
         "DeadLetterCount": "1",
         "DeadLetterExchange": "amq.direct",
         "DeadLetterRoutingKey": retry,
+        "DeadLetterTime": arrival.message.headers["x-death"].value[0].value["time"].text(),
     }
     headers = {"n": 1, "OriginalExpiration": "3600000", "RedriverStamp": "a stamp"}
     assert own_parts(found) == own_parts(pika.BasicProperties(headers=headers))

@@ -23,6 +23,7 @@ MAPPING_ERROR = "MappingError"
 MAX_ERROR_TYPE_LENGTH = 1024
 MAX_SPELLINGS = 8
 MAX_NOTES = 8
+_COUNT_DIGITS = len(str(MAX_COUNT))
 
 
 class Failure:
@@ -41,6 +42,7 @@ class Failure:
         """Why there is nothing that could be sent again."""
         self.body_hash = digest(report.payload or arrival.message.body)
         self._inner_names = spellings(report.attributes) if report.attributes else {}
+        self._brokers_names = spellings(arrival.transport)
         self._payload_json: Any = None
         self._other_readings: dict[Reading, Failure] = {}
         self.retry_count = self._read_count()
@@ -126,7 +128,7 @@ class Failure:
         """The different values of an attribute, that of the exact spelling first."""
         key, transport, inner = folded_name(name), self.arrival.transport, self.report.attributes
         # The broker's word comes first: a sender can name an attribute anything.
-        if transport and (names := spellings(transport).get(key)):
+        if names := self._brokers_names.get(key):
             return [transport[names[0]]]
         if names := self._found.names.get(key):
             headers = self.arrival.message.headers
@@ -165,6 +167,8 @@ class Failure:
         texts = self._own(self.reading.retry_count) or self._spelt(RETRY_COUNT)
         if self.dialect == "sap" or self._inner_names:
             texts += self._spelt(sap.RETRY_COUNT)
+        if len(texts) == 1 and len(texts[0]) < _COUNT_DIGITS and texts[0].isascii() and texts[0].isdigit():
+            return int(texts[0])
         counts = set()
         for text in texts:
             number = as_number(trimmed(text))

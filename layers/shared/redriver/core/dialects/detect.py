@@ -42,7 +42,7 @@ _REPORTS = frozenset(map(folded, (*_FRAMEWORK_MARKS, ERROR_TYPE)))
 def read_report(found: Evidence, pinned: Dialect | None) -> Report:
     """Layers add up: an SNS envelope that a redrive policy moved has attributes and an origin."""
     framework = None if _MARKS.isdisjoint(found.names) else _first(_OF_ATTRIBUTES, found, pinned)
-    envelope = _first(_OF_BODIES, found, pinned)
+    envelope = _first(_OF_BODIES, found, pinned) if _may_be_an_envelope(found.body) else None
     if framework and envelope and envelope.dialect == "lambda-destination":
         # The record was itself the event that failed.
         envelope = None
@@ -55,6 +55,11 @@ def read_report(found: Evidence, pinned: Dialect | None) -> Report:
 
 def has_consumers_report(attribute_names: Iterable[str]) -> bool:
     return not _REPORTS.isdisjoint(spellings(attribute_names))
+
+
+def _may_be_an_envelope(body: bytes) -> bool:
+    """Spares a plain body the cost of parsing."""
+    return b'Arn"' in body or b'"NServiceBus.' in body
 
 
 def _first(
