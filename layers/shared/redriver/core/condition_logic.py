@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from decimal import Decimal
+from functools import lru_cache
 from itertools import combinations
 
 from redriver.core.conditions import COMPARISONS, UNKNOWN, Condition, is_error_type, plain_type
@@ -42,6 +43,7 @@ def _by_subject(conditions: Iterable[Condition]) -> dict[object, list[Condition]
     return found
 
 
+@lru_cache(maxsize=1024)
 def _as_matched(condition: Condition) -> Condition:
     if not is_error_type(condition.selector):
         return condition
@@ -95,19 +97,26 @@ def _implies(same: Sequence[Condition], wanted: Condition) -> bool:
 def _values_left(same: Sequence[Condition]) -> list[str] | None:
     """None where no condition spells out every value that it takes."""
     for each in same:
-        if listed := each.equals or (() if any(map(_has_wildcard, each.globs)) else each.globs):
-            return [value for value in listed if all(_takes(other, value, surely=False) for other in same)]
+        if listed := each.equals or (() if _with_wildcards(each.globs) else each.globs):
+            is_only_a_list = not each.bounds and not (each.equals and each.globs)
+            values = list(listed)
+            for other in (one for one in same if one is not each or not is_only_a_list):
+                values = [value for value in values if _takes(other, value, surely=False)]
+            return values
     return None
 
 
 def _takes(condition: Condition, value: str, *, surely: bool) -> bool:
     """In a body, 1 also stands for 1.0 and 1e0. `surely` asks about every spelling, and not just one."""
-    number = as_number(value)
+    number = as_number(value) if condition.bounds or _may_be_from_json(condition) else None
     if any(number is None or not COMPARISONS[name](number, bound) for name, bound in condition.bounds):
         return False
     equals, globs = condition.equals or (value,), condition.globs or ("*",)
     if number is None or not _may_be_from_json(condition):
-        return value in equals and any(_covers(pattern, value, is_pattern=False) for pattern in globs)
+        wild = _with_wildcards(globs)
+        return value in equals and (
+            value in globs or any(_covers(each, value, is_pattern=False) for each in wild)
+        )
     if surely:
         return value in equals and any(pattern == value or set(pattern) == {"*"} for pattern in globs)
     return number in map(as_number, equals) and any(
@@ -167,6 +176,11 @@ def _is_within(bound: Bound, outer: Bound) -> bool:
 def _may_be_from_json(condition: Condition) -> bool:
     name = folded_name(condition.selector.text)
     return condition.selector.path is not None or name.startswith((folded_name(ERROR_MESSAGE), "failure."))
+
+
+@lru_cache(maxsize=1024)
+def _with_wildcards(patterns: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(filter(_has_wildcard, patterns))
 
 
 def _has_wildcard(pattern: str) -> bool:

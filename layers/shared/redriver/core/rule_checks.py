@@ -8,8 +8,8 @@ from redriver.core.conditions import Condition
 from redriver.core.policy import Configuration, Interface, Rule
 from redriver.core.queue_names import parse_queue
 
-# Each case is compared with every earlier rule, so this bounds the work on a large file.
-MAX_CASES = 200
+# For each rule, in the search for several that shadow it together. The cases can multiply without end.
+MAX_COMPARISONS = 250
 _OPPOSITES = {"gt": "lte", "gte": "lt", "lt": "gte", "lte": "gt"}
 _OTHER_ROUTES = "a message that comes to the interface by its origin or its stamp"
 When = tuple[Condition, ...]
@@ -92,20 +92,25 @@ def _take(names: Sequence[str]) -> str:
 
 def _shadows(when: When, earlier: Mapping[str, When]) -> list[str]:
     """The earlier ones that, between them, hold for every message that `when` holds for; or none."""
-    cases, used = [when], set()
-    for _ in range(MAX_CASES):
-        if not cases:
-            return [name for name in earlier if name in used]
-        case = cases.pop()
+    if name := next((name for name, each in earlier.items() if implies(when, each)), None):
+        return [name]
+    cases, used, allowance = [(when, earlier)], set(), MAX_COMPARISONS
+    while cases:
+        case, rivals = cases.pop()
         if contradiction(case):
             continue
-        if name := next((name for name, each in earlier.items() if implies(case, each)), None):
+        allowance -= len(rivals)
+        if allowance < 0:
+            return []
+        if name := next((name for name, each in rivals.items() if implies(case, each)), None):
             used.add(name)
-        elif parts := _split(case, [each for each in earlier.values() if not contradiction((*case, *each))]):
-            cases += parts
-        else:
-            break
-    return []
+            continue
+        rivals = {name: each for name, each in rivals.items() if not contradiction((*case, *each))}
+        parts = _split(case, list(rivals.values()))
+        if not parts:
+            return []
+        cases += [(part, rivals) for part in parts]
+    return [name for name in earlier if name in used]
 
 
 def _split(case: When, rivals: Sequence[When]) -> list[When]:
