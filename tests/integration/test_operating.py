@@ -255,7 +255,7 @@ def test_masked_fields_are_hidden_on_display_and_sent_whole(world):
     )
     body = '{"order": "A-1", "customer": {"email": "zoe@example.com"}}'
     alerts = world.inbox()
-    parked = park(world, body, Card="4111111111111111")
+    parked = park(world, body, Card="4111111111111111", ErrorMessage="no such user zoe@example.com")
     assert "mail=***, order=A-1" in alerts()[0]["Message"]
 
     for command in (

@@ -74,7 +74,7 @@ def list_messages(session: Session, selection: Selection, limit: int | None, aft
         name = selection.interface
         if name and not found.entries and name not in lookup.known_interfaces(run.stack, run.config):
             output.warn(f"no interface is named {name}")
-    rows = [find.row(run.config, each) for each in found.entries]
+        rows = find.rows(run, found.entries)
     when = "due_at" if selection.state == "held" else "seen_at"
 
     def show() -> None:

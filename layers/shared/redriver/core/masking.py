@@ -29,6 +29,7 @@ class Mask:
             if (_plain(each.text) in self._names if each.path is None else self._covers(_keys(each.path)))
         }
         self._values: set[str] = set()
+        self.hides_errors = _plain(ERROR_MESSAGE) in self._names
 
     def __bool__(self) -> bool:
         return bool(self._names or self._paths)
@@ -74,10 +75,6 @@ class Mask:
 
     def business_ids(self, ids: Mapping[str, str]) -> dict[str, str]:
         return {label: HIDDEN if label in self._labels else self.text(value) for label, value in ids.items()}
-
-    @property
-    def hides_errors(self) -> bool:
-        return _plain(ERROR_MESSAGE) in self._names
 
     def _header(self, header: Header) -> Header:
         return replace(header, value=self.text(header.value)) if isinstance(header.value, str) else header

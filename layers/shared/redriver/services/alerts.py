@@ -69,7 +69,9 @@ def _send_digest(run: Run, timer: AlertTimer) -> None:
     alerting, mask = policy.alerting, Mask(policy)
     lines = [
         replace(
-            each, error_text=mask.error(each.error_text), business_ids=mask.business_ids(each.business_ids)
+            each,
+            error_text=None if mask else each.error_text,
+            business_ids=mask.business_ids(each.business_ids),
         )
         for each in lines
     ]

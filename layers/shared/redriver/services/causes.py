@@ -3,12 +3,12 @@
 from itertools import islice
 from typing import Any
 
+from redriver.core import documents
 from redriver.core.indexes import cause_lane
 from redriver.core.keys import INDEX_SHARDS, Key
-from redriver.core.masking import Mask
 from redriver.core.records import Entry, cause_id
 from redriver.core.text import iso_time
-from redriver.services import find, lookup
+from redriver.services import lookup
 from redriver.services.changes import Changes
 from redriver.services.run import Run
 
@@ -24,28 +24,26 @@ def causes(run: Run, interface: str | None = None, *, detailed: int = DETAILED) 
         for total, count in totals.items()
         if total.cause and count > 0
     )
-    rows: list[dict[str, Any]] = [
-        {
+    ends = run.each(lambda each: _ends(run, cause_id(*each[1:])), counted[:detailed])
+    changes = Changes(run.stack.ledger)
+    samples = changes.readable(Entry, (max(each)[1] for each in ends if each))
+    by_cause = {each.cause_id: each for each in samples if each.state == "parked"}
+
+    def row(position: int) -> dict[str, Any]:
+        negated, name, cause = counted[position]
+        found, sample = ends[position] if position < detailed else [], by_cause.get(cause_id(name, cause))
+        mask = lookup.mask_for(run.stack, run.config.policy(name), sample)
+        return {
             "id": cause_id(name, cause),
             "interface": name,
-            "cause": cause.partition(": ")[0] if Mask(run.config.policy(name)).hides_errors else cause,
+            "cause": mask.text(cause.partition(": ")[0] if mask.hides_errors else cause),
             "count": -negated,
-            **dict.fromkeys(("first_seen", "last_seen", "sample")),
+            "first_seen": iso_time(min(found)[0]) if found else None,
+            "last_seen": iso_time(max(found)[0]) if found else None,
+            "sample": sample and mask.fields(documents.summary(sample)),
         }
-        for negated, name, cause in counted
-    ]
-    ends = run.each(lambda row: _ends(run, row["id"]), rows[:detailed])
-    samples = Changes(run.stack.ledger).readable(Entry, (max(each)[1] for each in ends if each))
-    by_key = {each.key: find.row(run.config, each) for each in samples}
-    for row, found in zip(rows, ends, strict=False):
-        if found:
-            (first_at, _), (last_at, latest) = min(found), max(found)
-            row |= {
-                "first_seen": iso_time(first_at),
-                "last_seen": iso_time(last_at),
-                "sample": by_key.get(latest),
-            }
-    return rows
+
+    return run.each(row, range(len(counted)))
 
 
 def _ends(run: Run, group: str) -> list[tuple[float, Key]]:

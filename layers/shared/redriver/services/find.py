@@ -1,7 +1,7 @@
 """Finding stored messages by the indexes, never by a scan and never on a queue."""
 
 import heapq
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, groupby, islice, takewhile
 from pathlib import PurePosixPath
@@ -69,6 +69,17 @@ def page(
             elif found:
                 result.unreadable.append(str(found))
     return result
+
+
+def rows(run: Run, entries: Sequence[Entry]) -> list[dict[str, Any]]:
+    """Entries as they may be shown."""
+
+    def one(entry: Entry) -> dict[str, Any]:
+        shown = documents.summary(entry) | {"group_id": entry.cause_id if entry.state == "parked" else None}
+        return lookup.mask_for(run.stack, run.config.policy(entry.interface), entry).fields(shown)
+
+    has_masks = any(run.config.policy(each.interface).mask for each in entries)
+    return run.each(one, entries) if has_masks else list(map(one, entries))
 
 
 def row(config: Configuration, entry: Entry) -> dict[str, Any]:

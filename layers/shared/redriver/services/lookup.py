@@ -12,7 +12,7 @@ from redriver.core.indexes import STORED_STATES
 from redriver.core.keys import REGISTRY, places_of
 from redriver.core.masking import Mask
 from redriver.core.message import Arrival
-from redriver.core.policy import UNMATCHED, Configuration
+from redriver.core.policy import UNMATCHED, Configuration, Policy
 from redriver.core.records import AlertTimer, Entry, Lane, Step, Story
 from redriver.core.text import iso_time, one_line
 from redriver.services import objects
@@ -53,6 +53,20 @@ def load_arrival(stack: Stack, entry: Entry) -> Arrival:
     return objects.load_arrival(stack.bucket, entry)
 
 
+def mask_for(stack: Stack, policy: Policy, entry: Entry | None) -> Mask:
+    """An error text may quote a masked value. With no message to tell which, all of it is hidden."""
+    mask = Mask(policy)
+    if mask and not mask.hides_errors:
+        try:
+            if entry:
+                mask.message(load_arrival(stack, entry).message)
+                return mask
+        except (NotFoundError, FormatError):
+            pass
+        mask.hides_errors = True
+    return mask
+
+
 def show(stack: Stack, config: Configuration, wanted: str) -> dict[str, Any]:
     """The message as it may be shown, with configured fields masked."""
     story, entry = find(stack, wanted)
@@ -81,6 +95,7 @@ def show(stack: Stack, config: Configuration, wanted: str) -> dict[str, Any]:
             "error_text": last.error_text,
             "business_ids": story.business_ids,
         }
+    mask.hides_errors |= bool(mask) and "message" not in shown
     steps = story.history if story else (entry.step,) if entry else ()
     return mask.fields(shown) | {"history": [mask.fields(asdict(step)) for step in steps]}
 

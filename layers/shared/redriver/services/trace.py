@@ -9,12 +9,11 @@ from typing import Any
 from redriver.core.errors import NotFoundError
 from redriver.core.keys import INDEX_SHARDS, Key
 from redriver.core.masking import Mask
-from redriver.core.policy import Configuration
 from redriver.core.records import Entry, Link, Reference, Step, Story, Track
 from redriver.core.text import digest, escaped, iso_time, one_line
 from redriver.services import archive
 from redriver.services.changes import Changes
-from redriver.services.lookup import known_interfaces, state_of
+from redriver.services.lookup import known_interfaces, mask_for, state_of
 from redriver.services.run import Run
 
 MAX_MESSAGES = 50
@@ -62,7 +61,7 @@ def trace(run: Run, wanted: str, days: tuple[date, date], *, always_archive: boo
         raise NotFoundError(
             f"nothing is known of '{one_line(wanted, 64)}' in the table, or in the archive since {days[0]}"
         )
-    return _timelines(found, run.config, run.clock.now())
+    return _timelines(run, found)
 
 
 def _from_table(run: Run, names: set[str], found: _Found) -> None:
@@ -81,7 +80,8 @@ def _from_table(run: Run, names: set[str], found: _Found) -> None:
     found.add([*changes.readable(Track, keys), *changes.readable(Story, keys)])
 
 
-def _timelines(found: _Found, config: Configuration, now: float) -> list[dict[str, Any]]:
+def _timelines(run: Run, found: _Found) -> list[dict[str, Any]]:
+    config, now = run.config, run.clock.now()
     messages: dict[tuple[str, str], dict[str, Any]] = {}
 
     def message(interface: str, name: str) -> dict[str, Any]:
@@ -105,7 +105,7 @@ def _timelines(found: _Found, config: Configuration, now: float) -> list[dict[st
     for story in sorted(found.stories.values(), key=lambda each: each.at):
         told = message(story.interface, story.tracking_id or story.id)
         told["state"] = state_of(story.history[-1], now)
-        mask = Mask(config.policy(story.interface))
+        mask = _mask(run, story)
         told["business_ids"] += mask.business_ids(story.business_ids).values()
         told["events"] += chain.from_iterable(_events(step, mask) for step in story.history)
     for told in messages.values():
@@ -115,6 +115,15 @@ def _timelines(found: _Found, config: Configuration, now: float) -> list[dict[st
             {"at": iso_time(at), "event": event, "detail": detail} for at, event, detail in events
         ]
     return sorted(messages.values(), key=lambda told: told["events"][0]["at"])
+
+
+def _mask(run: Run, story: Story) -> Mask:
+    policy = run.config.policy(story.interface)
+    keys = [Entry.key_for(step.entry) for step in reversed(story.history) if policy.mask]
+    stored = (
+        each for each in Changes(run.stack.ledger).readable(Entry, keys) if each.object_key or each.payload
+    )
+    return mask_for(run.stack, policy, next(stored, None))
 
 
 def _events(step: Step, mask: Mask) -> list[tuple[float, str, str]]:
