@@ -1,9 +1,9 @@
 """Every change of state goes through here, so that story, entry, totals and notices commit together."""
 
 import math
-from dataclasses import replace
 
 from redriver.core import documents, expected
+from redriver.core.copying import replace
 from redriver.core.decide import Decision
 from redriver.core.history import is_waiting, with_step
 from redriver.core.keys import Key

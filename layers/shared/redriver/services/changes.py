@@ -84,9 +84,10 @@ class Changes:
             self._ledger.commit(writes, totals, list(self._notes.values()))
 
     def _current(self, key: Key) -> Record | FormatError | None:
-        self.load([key])
         if key in self._written:
             return self._written[key]
+        if key not in self._read:
+            self.load([key])
         stored = self._read[key]
         return stored.record if stored else None
 

@@ -2,9 +2,10 @@
 
 import secrets
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from redriver.core.breaker import after_sending, lets_through
+from redriver.core.copying import replace
 from redriver.core.decide import Decision, past_max_age
 from redriver.core.errors import FormatError, NotFoundError, StoreError
 from redriver.core.flow import Verdict
@@ -69,7 +70,7 @@ def claim(
 
     Without `to_send` it takes only those that must be parked.
     """
-    known = [run.config.interfaces[name] for name in names if name in run.config.interfaces]
+    known = [run.config.interfaces[name] for name in sorted(names) if name in run.config.interfaces]
     usable = {each.name for each in known if to_send and run.gate.is_usable(each)}
     if to_send and len(known) == len(names) and not usable:
         return Claimed()

@@ -1,8 +1,9 @@
 """Finding the count that an arrival continues."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from redriver.core import expected
+from redriver.core.copying import replace
 from redriver.core.counting import Position, count_from, is_twin
 from redriver.core.decide import Count
 from redriver.core.failure import Failure

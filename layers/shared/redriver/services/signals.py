@@ -4,11 +4,18 @@ import threading
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 
 from redriver.core.breaker import Evidence, lets_through
 from redriver.core.flow_records import Breaker, Valve
 from redriver.core.policy import Interface
 from redriver.core.records import Entry, Step
+
+
+@cache
+def _closed(name: str) -> Breaker:
+    """The scheduler asks for one on every turn."""
+    return Breaker(name)
 
 
 class Signals:
@@ -25,8 +32,8 @@ class Signals:
         self._evidence: dict[str, Evidence] = defaultdict(Evidence)
 
     def breaker(self, interface: Interface) -> Breaker:
-        closed = Breaker(interface.breaker_name)
-        return self.breakers.get(closed.name, closed) if interface.flow.breaker else closed
+        name = interface.breaker_name
+        return (self.breakers.get(name) if interface.flow.breaker else None) or _closed(name)
 
     def valve(self, interface: Interface) -> Valve:
         return self.valves.get(interface.name) or Valve(interface.name)
