@@ -6,10 +6,12 @@ from itertools import count
 
 import pytest
 
+from redriver.brokers.sqs import SqsBroker
 from redriver.core.message import Header, Message, Outgoing
 from redriver.core.stamp import parse_stamp
+from tests.simulation.standalone import Fakes
 from tests.support.memory import MemoryBroker
-from tests.support.world import figures
+from tests.support.world import figures, typed
 
 TEXT = '{"name": "Zoë \U0001f600"}'.encode()
 
@@ -31,8 +33,11 @@ class SqsRig:
 
         return [
             (each["Body"].encode(), {name: plain(v) for name, v in each.get("MessageAttributes", {}).items()})
-            for each in self._world.take(queue)
+            for each in self._take(queue)
         ]
+
+    def _take(self, queue):
+        return self._world.take(queue)
 
 
 class MemoryRig:
@@ -55,6 +60,28 @@ class MemoryRig:
             (each.message.body, {name: header.value for name, header in each.message.headers.items()})
             for each in self._broker.take(queue, 1000)
         ]
+
+
+class SimulatedRig(SqsRig):
+    """The fault simulation's SQS."""
+
+    def __init__(self, fakes):
+        self._sqs = fakes.get("sqs")
+
+    def queue(self, label):
+        return self._sqs.create(name=label).name
+
+    def put(self, queue, messages):
+        for body, attributes in messages:
+            entry = {"Id": "0", "MessageBody": body.decode(), "MessageAttributes": typed(attributes)}
+            self._sqs.send_message_batch(QueueUrl=queue, Entries=[entry])
+
+    def _take(self, queue):
+        request = {"MaxNumberOfMessages": 1000, "WaitTimeSeconds": 0, "VisibilityTimeout": 30}
+        messages = self._sqs.receive_message(QueueUrl=queue, **request)["Messages"]
+        for each in messages:
+            self._sqs.delete_message_batch(QueueUrl=queue, Entries=[each | {"Id": "0"}])
+        return messages
 
 
 class Flow:
@@ -80,12 +107,16 @@ class Flow:
         return self.rig.take_all(self.source)
 
 
-@pytest.fixture(params=["sqs", "rabbit", "activemq", "memory"])
+@pytest.fixture(params=["sqs", "rabbit", "activemq", "memory", "simulated"])
 def flow(request, world, monkeypatch):
     if request.param == "memory":
         broker = MemoryBroker(world.clock)
         monkeypatch.setattr("redriver.wiring.SqsBroker", lambda *_: broker)
         return Flow(world, "sqs", MemoryRig(broker))
+    if request.param == "simulated":
+        fakes = Fakes(world.clock)
+        monkeypatch.setattr("redriver.wiring.SqsBroker", lambda _, clock: SqsBroker(fakes, clock))
+        return Flow(world, "sqs", SimulatedRig(fakes))
     if request.param == "sqs":
         return Flow(world, "sqs", SqsRig(world))
     rig = request.getfixturevalue(request.param)

@@ -127,6 +127,12 @@ class MemoryBucket:
         except KeyError:
             raise NotFoundError(f"{key} does not exist") from None
 
+    def copy_from(self, bucket, source_key, key):
+        """Every bucket's name stands for this one."""
+        data = self.get(source_key)
+        with self._lock:
+            self._objects[key] = data
+
     def delete(self, key):
         with self._lock:
             self._objects.pop(key, None)

@@ -1,0 +1,153 @@
+"""What must be true at the end. Each check yields its name, and what it found."""
+
+import gzip
+import json
+from collections import Counter, defaultdict
+
+from redriver.core import documents
+from redriver.core.message import ERROR_TYPE
+from redriver.core.policy import UNMATCHED
+from redriver.services import lookup, objects
+from redriver.stores.items import raw_data
+from tests.simulation import flow_checks
+from tests.simulation.fake_sqs import MAX_BYTES
+from tests.simulation.traffic import NUMBER
+
+
+def after_draining(simulation):
+    stored, rows, causes = simulation.finish("check", _as_an_operator_sees_it)
+    simulation.stored = [entry for entry, _ in stored]
+    kept, problems = defaultdict(list), [*simulation.problems, *simulation.traffic.oddities]
+    for entry, arrival in stored:
+        if failed := _failure_in(simulation, arrival, problems):
+            kept[failed].append(entry)
+    ever_kept = {
+        _failure_in(simulation, documents.read_arrival(document, key), problems)
+        for key in simulation.s3.keys("parked/") + simulation.s3.keys("discarded/")
+        if "message" in (document := json.loads(simulation.s3.objects[key]))
+    }
+    return [
+        *problems,
+        *_nothing_lost(simulation, kept),
+        *_kept_by_rule(simulation, kept),
+        *_books(simulation, rows, causes),
+        *flow_checks.duplicates(simulation),
+        *flow_checks.attempts(simulation, ever_kept),
+        *flow_checks.order(simulation, ever_kept),
+        *flow_checks.caps(simulation),
+    ]
+
+
+def after_expiry(simulation):
+    archived = defaultdict(set)
+    for key in simulation.s3.keys("archive/"):
+        for line in gzip.decompress(simulation.s3.objects[key]).splitlines():
+            record = json.loads(line)
+            archived[record["kind"]].add(record.get("id") or record.get("step", {}).get("entry"))
+    left = {(item["kind"]["S"], item["pk"]["S"]) for item in simulation.table.items() if "kind" in item}
+    parked = [entry for entry in simulation.stored if entry.state == "parked"]
+    waiting = {entry.message_id for entry in parked}
+    discarded = {entry.id for entry in simulation.stored if entry.state == "discarded"}
+    found = {
+        "is finished, and not in the archive": simulation.stories - waiting - archived["story"],
+        "is finished, and never expires": {key for kind, key in left if kind == "story"} - waiting,
+        "is discarded, and not in the archive": discarded - archived["entry"],
+        "is parked, and has expired": {each.id for each in parked if ("entry", each.id) not in left},
+        "is in the archive, and never existed": archived["story"] - simulation.stories,
+    }
+    return [("archive", f"{name} {what}") for what, names in found.items() for name in sorted(names)]
+
+
+def _as_an_operator_sees_it(application):
+    stack, config = application.stack, application.configuration(print)
+    entries = [each for state in ("parked", "discarded") for each in lookup.listed(stack, state)]
+    stored = [(entry, objects.load_arrival(stack.bucket, entry)) for entry in entries]
+    rows = [row | {"counts": lookup.counts(stack, row["interface"])} for row in lookup.status(stack, config)]
+    totals = (each for row in rows for each in stack.ledger.totals(row["interface"]).items())
+    return (
+        stored,
+        rows,
+        {(total.interface, total.cause): amount for total, amount in totals if total.cause and amount},
+    )
+
+
+def _failure_in(simulation, arrival, problems):
+    message, failures = arrival.message, simulation.traffic.failures
+    number = int(message.headers[NUMBER].value) if NUMBER in message.headers else -1
+    if not 0 <= number < len(failures):
+        problems.append(("invented", f"the bucket has {message.body[:60]}"))
+        return None
+    attributes = {
+        name: {
+            "DataType": each.type,
+            "BinaryValue" if isinstance(each.value, bytes) else "StringValue": each.value,
+        }
+        for name, each in message.headers.items()
+    }
+    if failures[number].differs_from(message.body.decode(), attributes, message.group):
+        problems.append(("altered", f"{failures[number]} was changed in the bucket"))
+    return failures[number]
+
+
+def _nothing_lost(simulation, kept):
+    """For each failure, not each message, so that a duplicate cannot stand in for one that is lost."""
+    for failed in simulation.traffic.failures:
+        if failed not in kept and not any(each.succeeded for each in failed.deliveries):
+            yield "lost", f"{failed} was neither delivered nor kept"
+
+
+def _kept_by_rule(simulation, kept):
+    for failed, entries in kept.items():
+        name = failed.order.flow.name
+        if len(entries) > 1 and name not in simulation.operator.ever_removed:
+            yield "duplicated", f"{failed} is kept {len(entries)} times"
+        for entry in entries:
+            is_rightly_placed = entry.moves or (entry.state == "discarded") == (entry.step.rule == "junk")
+            if not (is_rightly_placed and _is_justified(simulation, failed, entry.step.rule)):
+                yield "not by rule", f"{failed} is {entry.state} as {entry.id}: {entry.step.reason}"
+
+
+def _is_justified(simulation, failed, rule):
+    order, flow, error = failed.order, failed.order.flow, failed.attributes[ERROR_TYPE]["StringValue"]
+    reasons = {
+        "junk": error == "Junk",
+        "(mapping-error)": error == "MappingError",
+        "(unsendable)": len(order.body) > MAX_BYTES,
+        "(rejected)": len(order.body) > MAX_BYTES,
+        "(max-age)": "max_age" in flow.settings,
+        "(removed)": flow.name in simulation.operator.ever_removed,
+        UNMATCHED: flow.name in simulation.operator.ever_removed,
+    }
+    if rule in reasons:
+        return reasons[rule]
+    # A call also fails where the receiver cannot see it.
+    is_unseen = flow.is_direct and simulation.plan.rates.keys() & {"throttling", "outage", "lost reply"}
+    failures = len(order.failures) + sum(not each.succeeded for each in failed.deliveries)
+    least = min(settings["max_retries"] for _, settings in simulation.operator.pushed[flow.name])
+    return failures > least or order.is_lookalike or is_unseen
+
+
+def _books(simulation, rows, causes):
+    listed = Counter((entry.interface, entry.state) for entry in simulation.stored)
+    arrived = Counter(each.order.flow.name for each in simulation.traffic.failures)
+    # A direct target's failed calls count too, and a removed interface's messages go by another name.
+    exact = {
+        each.name for each in simulation.plan.flows if not each.is_direct
+    } - simulation.operator.ever_removed
+    for row in rows:
+        name, counts = row["interface"], row["counts"]
+        wanted = {state: listed[name, state] for state in ("held", "parked", "discarded")}
+        wanted |= {"failures": arrived[name]} if name in exact else {}
+        for total, amount in wanted.items():
+            if counts[total] != amount:
+                yield "books", f"{name} counts {counts[total]} {total}, and there are {amount}"
+        if not row["balanced"] or min(counts.values(), default=0) < 0:
+            yield "books", f"the totals of {name} do not balance: {dict(counts)}"
+    by_cause = Counter(
+        (entry.interface, entry.cause) for entry in simulation.stored if entry.state == "parked"
+    )
+    if by_cause != causes:
+        yield "books", f"the totals by cause are {causes}, and the parked messages {dict(by_cause)}"
+    for item in simulation.table.items():
+        if item.get("kind", {}).get("S") in ("group", "slot"):
+            yield "books", f"nothing is held, and a group is left: {raw_data(item)}"

@@ -1,0 +1,86 @@
+"""A few fixed seeds, and proof that the simulation replays and that its checks can fail."""
+
+import os
+import subprocess
+import sys
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from tests.simulation import soak
+from tests.simulation.planted import BUGS, ignore_failed_entries
+from tests.simulation.scenario import ACTIONS, KINDS, RATES, scenario
+from tests.simulation.simulation import simulate
+
+
+def everything(seed):
+    plan = scenario(seed, 400, kinds=KINDS, faults=RATES, actions=ACTIONS)
+    return replace(plan, workers=3, waves=(0,))
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_seed_passes_every_check(seed):
+    assert simulate(scenario(seed, 250)).problems == []
+
+
+def test_every_fault_and_action_at_once():
+    injected = Counter()
+    for seed in range(3):
+        report = simulate(everything(seed))
+        assert report.problems == []
+        injected += report.faults
+    assert {kind.removeprefix("operator: ") for kind in injected} == {*RATES, *ACTIONS}
+
+
+def test_a_seed_replays_exactly_here_and_in_processes_that_order_sets_differently():
+    history = []
+    report = simulate(everything(7), history.append)
+    assert len(history) > 3000
+
+    code = f"from {__spec__.name} import *; print(simulate(everything(7)).fingerprint)"
+    for hash_seed in ("1", "2"):
+        other = subprocess.run(
+            [sys.executable, "-c", code],
+            env=os.environ | {"PYTHONHASHSEED": hash_seed},
+            cwd=Path(__file__).parents[2],
+            capture_output=True,
+            text=True,
+            check=True,
+        )
+        assert other.stdout.strip() == report.fingerprint
+
+
+def test_the_same_seed_gives_the_same_calls_and_another_seed_does_not():
+    histories = [], [], []
+    for seed, history in zip((1, 1, 2), histories, strict=True):
+        simulate(replace(scenario(1, 60), seed=seed), history.append)
+    assert histories[0] == histories[1] != histories[2]
+
+
+@pytest.mark.parametrize("plant", BUGS, ids=lambda plant: plant.__name__)
+def test_a_planted_bug_is_found(plant, monkeypatch):
+    check, seed, kind, faults, actions = BUGS[plant]
+    plant(monkeypatch)
+    # Which seed shows a bug moves with every change to the product.
+    plans = (
+        scenario(each, 200, kinds=[kind], faults=faults, actions=actions) for each in range(seed, seed + 12)
+    )
+    assert any(check in dict(simulate(replace(plan, waves=(0,))).problems) for plan in plans)
+
+
+def test_the_soak_reports_totals_and_how_to_replay_a_failure(monkeypatch, capsys):
+    monkeypatch.setattr(
+        soak, "scenario", lambda *plan: scenario(*plan, kinds=["plain"], faults=["failed entry"])
+    )
+    arguments = ["--messages", "150", "--size", "100", "--processes", "1"]
+    assert soak.main(arguments) == 0
+    printed = capsys.readouterr().out
+    assert all(
+        each in printed for each in ("200  messages", "2  seeds", "  failed entry", "0 of 2 seeds failed")
+    )
+
+    ignore_failed_entries(monkeypatch)
+    assert soak.main(["--seed", "1", "--size", "100"]) == 1
+    assert "FAILED --seed 1 --size 100" in capsys.readouterr().out
