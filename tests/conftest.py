@@ -29,13 +29,6 @@ def world(embedded_aws, monkeypatch):
 
 
 @pytest.fixture
-def quick_cli(world, monkeypatch):
-    """Commands share one set of AWS clients, since making those is most of a short command's time."""
-    clients = world.application._clients
-    monkeypatch.setattr("redriver.cli.session.Clients", lambda: clients)
-
-
-@pytest.fixture
 def unused_port():
     """A loopback port that this test holds, and on which nothing listens."""
     with socket.socket() as held:

@@ -16,7 +16,6 @@ from redriver.stores import eraser
 from redriver.stores.stream import expired_records
 from tests.support.world import bodies
 
-pytestmark = pytest.mark.usefixtures("quick_cli")
 SECRET = "Zelda"
 TTL = {"userIdentity": {"type": "Service", "principalId": "dynamodb.amazonaws.com"}}
 SETTINGS = {"business_ids": {"who": "Who"}}

@@ -29,7 +29,7 @@ def lose_the_table(world):
     world.table = world.variables["REDRIVER_TABLE"] = provision(prefix="new")["REDRIVER_TABLE"]
 
 
-def test_the_bucket_alone_gives_back_what_was_listed(world, quick_cli):
+def test_the_bucket_alone_gives_back_what_was_listed(world):
     junk = {"name": "junk", "when": {"ErrorType": "Junk"}, "then": "discard"}
     world.orders(business_ids={"name": "$.name"}, rules=[junk])
     world.fail('{"name": "retried"}', ErrorType="Timeout")
@@ -144,7 +144,7 @@ def test_a_drain_that_is_parking_the_same_message_counts_it_once():
     assert +memory.counts("orders") == {"failures": 1, "parked": 1}
 
 
-def test_an_object_left_by_a_crash_is_not_listed_if_its_message_was_then_redriven(world, quick_cli):
+def test_an_object_left_by_a_crash_is_not_listed_if_its_message_was_then_redriven(world):
     world.orders()
     world.fail("order", RetryCount=4)
     world.faults.fail_calls("TransactWriteItems", when=lambda call: '"state":"parked"' in str(call.params))

@@ -3,13 +3,10 @@
 import json
 import stat
 
-import pytest
-
 from redriver.local.provision import provision
 from redriver.services import audit
 from tests.support.world import bodies, typed
 
-pytestmark = pytest.mark.usefixtures("quick_cli")
 BODIES = ['{"n": 1.50, "who": "Zoë\u2028\x85"}\r\n', "same", "same", "large " * 3000]
 ATTRIBUTES = {
     "ErrorType": "MappingError",
