@@ -5,6 +5,7 @@ import math
 from redriver.core import documents, expected
 from redriver.core.copying import replace
 from redriver.core.decide import Decision
+from redriver.core.failure import Failure
 from redriver.core.history import is_waiting, with_step
 from redriver.core.keys import Key
 from redriver.core.message import Arrival
@@ -148,6 +149,13 @@ class Books:
     def came_back(self, story: Story, generation: int, attempt: int) -> Story:
         step = story.open_step(generation, attempt)
         return self._end(story, step, "returned") if step else story
+
+    def came_back_unrecognised(self, match_key: str, failure: Failure) -> None:
+        """For one parked while its interface was missing. Left open, its redrive would lend a count."""
+        match = expected.best_match(self.expected(match_key), failure, self._run.id)
+        self.use_up(match_key, match)
+        if match and match.message_id and (story := self.changes.get(Story, Story.key_for(match.message_id))):
+            self.came_back(story, match.generation, match.attempt)
 
     def recovered(self, story: Story, step: Step) -> None:
         self._end(story, step, "recovered")

@@ -8,6 +8,7 @@ from redriver.core.breaker import after_sending, lets_through
 from redriver.core.copying import replace
 from redriver.core.decide import Decision, past_max_age
 from redriver.core.errors import FormatError, NotFoundError, StoreError
+from redriver.core.expected import CLOCK_SKEW_SECONDS
 from redriver.core.flow import Verdict
 from redriver.core.flow_records import Breaker, Probe, Valve
 from redriver.core.keys import Key
@@ -17,9 +18,12 @@ from redriver.core.records import Entry, Group, Step
 from redriver.services import objects
 from redriver.services.books import Books, records_of
 from redriver.services.changes import Changes
+from redriver.services.gate import RETRY_SECONDS
 from redriver.services.run import Run
 
 LEASE_SECONDS = 30
+# For the gate's retries, and for another worker whose clock is ahead.
+SEND_MARGIN_SECONDS = RETRY_SECONDS + CLOCK_SKEW_SECONDS
 REJECTED = "(rejected)"
 REMOVED = Decision("park", "(removed)", "its interface was removed from the configuration")
 
@@ -41,6 +45,10 @@ class Claim:
     @property
     def is_sendable(self) -> bool:
         return self.arrival is not None and self.park is None
+
+    def has_time(self, now: float) -> bool:
+        """Past its lease another worker may send the message, and then the next of its group."""
+        return now + SEND_MARGIN_SECONDS <= self.entry.due_at
 
     def give_up(self, run: Run, error: Exception) -> None:
         run.tally.error(self.entry.interface, error)

@@ -12,6 +12,7 @@ from redriver.ports import Broker, Clock, Target
 from redriver.services.tally import Tally
 
 SEND_TRIES = 4
+RETRY_SECONDS = 2
 CLOSED_SECONDS = 4
 
 
@@ -85,10 +86,13 @@ class Gate:
         target = self.admit(interface)
         if target is None:
             return refusals
-        unsent = list(messages)
+        unsent, began = list(messages), self._clock.now()
         for tries in range(SEND_TRIES):
             if tries:
                 self._clock.sleep(0.05 * tries)
+                # After a stall, another worker may have sent these and the next of their groups.
+                if self._clock.now() > began + RETRY_SECONDS:
+                    break
             try:
                 refused = self._broker(interface.broker).send(target, unsent)
             except BrokerError as error:
