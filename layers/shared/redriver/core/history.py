@@ -1,7 +1,6 @@
 """Keeping a story's history bounded."""
 
-from dataclasses import replace
-
+from redriver.core.copying import replace
 from redriver.core.records import Step, Story
 
 MAX_HISTORY = 20

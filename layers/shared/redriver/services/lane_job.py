@@ -15,7 +15,7 @@ from redriver.services.claims import candidate_key
 from redriver.services.dispatch import release
 from redriver.services.finishing import Release
 from redriver.services.run import Run
-from redriver.services.scheduler import Job, Pool, Task
+from redriver.services.scheduler import BYTES_IN_HAND, Job, Pool, Task
 
 PAGE_SIZE = 100
 NEWEST = 3
@@ -25,6 +25,7 @@ STALE_SECONDS = 10
 INDEX_LAG_SECONDS = 1
 # How long a run waits for a full source queue to make room.
 PATIENCE_SECONDS = 15
+UNSEEN_MESSAGE_BYTES = 1024 * 1024
 
 
 class LaneJob(Job):
@@ -49,6 +50,7 @@ class LaneJob(Job):
         self._unproven_until = run.clock.now()
         """The lane counts as idle only after a look at the index that began at this time or later."""
         self._gave_up = False
+        self._message_bytes = UNSEEN_MESSAGE_BYTES
 
     @property
     def interface(self) -> Interface:
@@ -106,6 +108,8 @@ class LaneJob(Job):
                 self._due.clear()
             return
         self._progress_at = now
+        sizes = [len(each.arrival.message.body) for each in result.left if each.arrival]
+        self._message_bytes = sum(sizes) // len(result.left)
         if len(self._due) < PAGE_SIZE // 2:
             self._scan_at = min(
                 self._scan_at, now + (INDEX_LAG_SECONDS / 4 if self._due or self._in_hand else 0)
@@ -144,6 +148,8 @@ class LaneJob(Job):
                 self._aged, keys, release(self._run, self.name.interface, keys, to_send=False)
             )
         if not (self._due and self._is_free()) or self._run.gate.is_closed(self.name.interface):
+            return None
+        if len(self._in_hand) * self._message_bytes > BYTES_IN_HAND:
             return None
         keys = [self.take(now) for _ in range(min(BATCH_SIZE, len(self._due)))]
         return lambda: partial(self.released, keys, release(self._run, self.name.interface, keys))

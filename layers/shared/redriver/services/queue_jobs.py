@@ -11,11 +11,10 @@ from redriver.core.records import Entry
 from redriver.ports import BATCH_SIZE
 from redriver.services.intake import BatchResult, RetryQueue, take_batch
 from redriver.services.run import Run
-from redriver.services.scheduler import Job, Pool, Scheduler, Task
+from redriver.services.scheduler import BYTES_IN_HAND, Job, Pool, Scheduler, Task
 
-MAX_POLLERS = 10
-# Keeps memory flat when messages are large: fewer batches are in hand at once.
-BYTES_IN_HAND = 24 * 1024 * 1024
+MAX_POLLERS = 18
+DEEP_QUEUE_STEP = 4
 LOOK_AGAIN_SECONDS = 10
 
 
@@ -78,7 +77,9 @@ class QueueJob(Job):
         if result.progress:
             self._batches += 1
             self._oldest_enqueued_at = result.oldest_enqueued_at
-            wanted = self._pollers + 1 if result.received > BATCH_SIZE // 2 else max(self._pollers, 1)
+            wanted = self._pollers
+            if result.received > BATCH_SIZE // 2:
+                wanted += DEEP_QUEUE_STEP if self._left > MAX_POLLERS * BATCH_SIZE else 1
             self._pollers = max(
                 1,
                 min(

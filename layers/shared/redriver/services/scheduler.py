@@ -16,6 +16,8 @@ POLL_SECONDS = 0.25
 MIN_POLL_SECONDS = 0.005
 # Threads start on demand, so the pools are what limits them.
 MAX_THREADS = 512
+# For each job. Keeps memory flat when messages are large: fewer batches are in hand at once.
+BYTES_IN_HAND = 24 * 1024 * 1024
 
 Task: TypeAlias = Callable[[], Callable[[], None]]
 """Runs on a worker, and returns what to do with its result on the scheduler's thread.
