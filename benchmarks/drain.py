@@ -1,35 +1,42 @@
-"""AWS calls for each message, and the drain's peak memory against the size of the backlog."""
+"""One worker's rates against a bare boto3 mover's: 1 KiB, 20 ms a call, medians of alternating runs."""
 
-from benchmarks.harness import measure_drain, real_time_world
+from collections import defaultdict
+from statistics import median
 
-KIB = 1024
+from benchmarks import scenarios
+from benchmarks.scenarios import Measured
+from benchmarks.table import at_least, at_most, heading, row
 
-
-def measure(messages: int, size: int, *, returning: bool = False) -> tuple[float, float]:
-    with real_time_world() as world:
-        world.orders()
-        world.fail_all(f"{n:08d}".ljust(size, "x") for n in range(messages))
-        if returning:
-            measure_drain(world)
-            world.fail_all(message["Body"] for message in world.take())
-        world.aws.calls.clear()
-        run = measure_drain(world)
-        assert run.totals["redriven"] == messages, run.totals
-        return world.aws.calls.total() / messages, run.peak_mib
+ROUNDS = 3
+MOVED = 5000
+STORED = 3000
 
 
 def main() -> None:
-    cases = {
-        "1,000 of 1 KiB": measure(1000, KIB),
-        "10,000 of 1 KiB": measure(10_000, KIB),
-        "1,000 of 1 KiB, back without a stamp": measure(1000, KIB, returning=True),
-        "100 of 1 MiB": measure(100, KIB * KIB),
-    }
-    print(f"{'Messages redriven':<40}{'calls each':>12}{'peak MiB':>10}")
-    for name, (calls, peak) in cases.items():
-        print(f"{name:<40}{calls:>12.3f}{peak:>10.0f}")
-    growth = cases["10,000 of 1 KiB"][1] / cases["1,000 of 1 KiB"][1]
-    print(f"Peak memory at 10,000 against 1,000: {growth:.2f} times")
+    runs: dict[str, list[Measured]] = defaultdict(list)
+    for _ in range(ROUNDS):
+        measured = {"baseline": scenarios.baseline(MOVED), "redrive": scenarios.redrive(MOVED)}
+        measured["hold"], measured["release"] = scenarios.hold_and_release(STORED)
+        measured["park"], measured["replay"] = scenarios.park_and_replay(STORED)
+        for name, run in measured.items():
+            runs[name].append(run)
+
+    print(f"\n{'':<12}{'messages/s':>12}{'range':>14}{'calls each':>12}{'CPU ms each':>13}{'the double':>12}")
+    rates, calls = {}, {}
+    for name, each in runs.items():
+        rates[name] = median(run.rate for run in each)
+        calls[name] = median(run.usage.calls.total() / run.messages for run in each)
+        spread = f"{min(run.rate for run in each):.0f}-{max(run.rate for run in each):.0f}"
+        own = median(1000 * run.cpu_seconds / run.messages for run in each)
+        double = median(1000 * run.usage.cpu_seconds / run.messages for run in each)
+        print(f"  {name:<10}{rates[name]:>12,.0f}{spread:>14}{calls[name]:>12.2f}{own:>13.2f}{double:>12.2f}")
+
+    rates["hold and release"] = 1 / (1 / rates["hold"] + 1 / rates["release"])
+    heading("Against the baseline")
+    row("Redrive", rates["redrive"] / rates["baseline"], at_least(0.8))
+    for name in ("hold and release", "park", "replay"):
+        row(name.capitalize(), rates[name] / rates["baseline"], at_least(0.25))
+    row("AWS calls for each message redriven", calls["redrive"], at_most(0.6))
 
 
 if __name__ == "__main__":

@@ -1,17 +1,11 @@
 """The measured runs. Each has a fresh double and fresh processes, and checks that every message arrived."""
 
-import json
-import os
-import subprocess
-import sys
-import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
 
-from benchmarks.fast_aws import KIB, ROOT, Usage, fast_world, numbered
+from benchmarks.fast_aws import KIB, Usage, fast_world, numbered
+from benchmarks.processes import worker
 from tests.support.world import World
 
 LATENCY_SECONDS = 0.02
@@ -34,50 +28,6 @@ class Measured:
     @property
     def rate(self) -> float:
         return self.messages / self.busy_seconds
-
-
-class Worker:
-    """A process of `benchmarks.worker`, ready to start."""
-
-    def __init__(self, process: subprocess.Popen, folder: Path) -> None:
-        self._process = process
-        self._folder = folder
-        self._logged = 0
-
-    def start(self) -> None:
-        self._process.stdin.write("\n")
-        self._process.stdin.flush()
-
-    def wait_for(self, word: str) -> None:
-        said = []
-        for line in self._process.stderr:
-            if line == f"{word}\n":
-                return
-            said.append(line)
-        raise RuntimeError(f"a measured process failed:\n{''.join(said[-30:])}")
-
-    def report(self) -> dict[str, Any]:
-        self.wait_for("done")
-        report = json.loads((self._folder / "report").read_text())
-        before, self._logged = self._logged, (self._folder / "log").stat().st_size
-        if isinstance(report["result"], dict) and report["result"].get("errors"):
-            raise RuntimeError(f"a measured run had errors:\n{(self._folder / 'log').read_text()[-2000:]}")
-        return report | {"log_bytes": self._logged - before}
-
-
-@contextmanager
-def worker(world: World, *arguments: object, **variables: str) -> Iterator[Worker]:
-    with tempfile.TemporaryDirectory() as folder, Path(folder, "log").open("w") as log:
-        command = [sys.executable, "-m", "benchmarks.worker", f"{folder}/report", *map(str, arguments)]
-        environment = os.environ | world.variables | variables
-        pipes = {"stdin": subprocess.PIPE, "stdout": log, "stderr": subprocess.PIPE}
-        with subprocess.Popen(command, cwd=ROOT, env=environment, text=True, **pipes) as process:
-            try:
-                started = Worker(process, Path(folder))
-                started.wait_for("ready")
-                yield started
-            finally:
-                process.kill()
 
 
 def measure(
@@ -103,14 +53,14 @@ def measure(
     world.aws.set_latency(0)
     world.aws.expect(world.retry, [])
     first, last = (usage.moments[name] for name in between)
-    sums = {name: sum(each[name] for each in reports) for name in ("seconds", "cpu_seconds", "log_bytes")}
+    sums = {name: sum(each[name] for each in reports) for name in ("seconds", "cpu_seconds")}
+    sums["log_bytes"] = sum(len(each["log"].encode()) for each in reports)
     return Measured(messages, usage, last - first, peak_mib=max(each["peak_mib"] for each in reports), **sums)
 
 
 @contextmanager
-def _failed(count: int, size: int = KIB, groups: int = 0, **settings: object) -> Iterator[World]:
+def _failed(bodies: Sequence[str], groups: int = 0, **settings: object) -> Iterator[World]:
     """Messages that start on the retry queue, and must all be on the source queue at the end."""
-    bodies = numbered(count, size)
     with fast_world() as world:
         world.orders(fifo=bool(groups), **settings)
         world.aws.fill(world.retry, bodies, groups=groups, **FAILURE)
@@ -125,26 +75,26 @@ def _expect_books(world: World, **counts: int) -> None:
 
 
 def baseline(count: int) -> Measured:
-    with _failed(count) as world:
+    with _failed(numbered(count)) as world:
         return measure(world, count, "baseline", world.retry, world.source)
 
 
 def redrive(count: int, size: int = KIB, *, latency: float = LATENCY_SECONDS, workers: int = 1) -> Measured:
-    with _failed(count, size) as world:
+    with _failed(numbered(count, size)) as world:
         run = measure(world, count, "function", "drain", latency=latency, workers=workers)
         _expect_books(world, not_seen_again=count)
         return run
 
 
 def fifo(count: int, groups: int) -> Measured:
-    with _failed(count, groups=groups) as world:
+    with _failed(numbered(count), groups=groups) as world:
         run = measure(world, count, "function", "drain", between=("first receive", "last transaction"))
         _expect_books(world, not_seen_again=count)
         return run
 
 
 def hold_and_release(count: int, size: int = KIB) -> tuple[Measured, Measured]:
-    with _failed(count, size, backoff=f"{LONG_BACKOFF_SECONDS}s") as world:
+    with _failed(numbered(count, size), backoff=f"{LONG_BACKOFF_SECONDS}s") as world:
         hold = measure(world, count, "function", "drain")
         _expect_books(world, held=count)
         later = 2 * LONG_BACKOFF_SECONDS
@@ -156,10 +106,16 @@ def hold_and_release(count: int, size: int = KIB) -> tuple[Measured, Measured]:
 
 
 def park_and_replay(count: int, size: int = KIB) -> tuple[Measured, Measured]:
-    with _failed(count, size, max_retries=0) as world:
+    with _failed(numbered(count, size), max_retries=0) as world:
         park = measure(world, count, "function", "drain")
         _expect_books(world, parked=count)
         command = ("cli", "replay", "--all", "--yes")
         replay = measure(world, count, *command, between=("first Query", "last transaction"))
         _expect_books(world, parked=0, replayed=count)
         return park, replay
+
+
+def small_then_large(small: int, large: int, size: int) -> Measured:
+    """The large ones come when the run is at its widest."""
+    with _failed(numbered(small) + numbered(large, size)) as world:
+        return measure(world, small + large, "function", "drain")

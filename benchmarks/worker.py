@@ -1,4 +1,4 @@
-"""One measured process. It imports what it needs, waits for a line, works, and writes a report.
+"""One measured process. After its imports, it works and writes a report for each line that it reads.
 
 python -m benchmarks.worker REPORT_FILE baseline RETRY SOURCE | function NAME SECONDS_AHEAD | cli ARGUMENT...
 """
@@ -36,7 +36,14 @@ def _function(name: str, seconds_ahead: str = "0") -> Callable[[], object]:
 def _cli(*arguments: str) -> Callable[[], object]:
     from redriver.cli.main import main
 
-    return lambda: main(list(arguments), standalone_mode=False)
+    def run() -> None:
+        try:
+            main(list(arguments))
+        except SystemExit as stop:
+            if stop.code:
+                raise
+
+    return run
 
 
 def _peak_mib() -> float:

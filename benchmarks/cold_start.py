@@ -1,0 +1,78 @@
+"""A new drain process, against one that imports boto3 and makes three clients. Both have their bytecode."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from statistics import median
+
+from benchmarks.fast_aws import ROOT, fast_world, numbered
+from benchmarks.table import at_most, heading, row
+from tests.support.world import World
+
+ROUNDS = 9
+BASELINE = """
+import boto3, time
+for service in ("sqs", "dynamodb", "s3"):
+    boto3.client(service)
+print(time.time(), flush=True)
+"""
+LOADED = """
+import time
+from functions.drain.app import handler
+from redriver.aws import Clients
+clients = Clients()
+for service in ("sqs", "dynamodb", "s3"):
+    clients.get(service)
+print(time.time(), flush=True)
+"""
+POLLING = """
+from functions.drain.app import handler
+class Context:
+    aws_request_id = "1"
+    def get_remaining_time_in_millis(self):
+        return 900_000
+handler({}, Context())
+"""
+
+
+def seconds(world: World, script: str, environment: dict[str, str]) -> float:
+    """Until the script prints the time, or else until its first poll, of a queue with one message on it."""
+    world.aws.take_usage()
+    if script == POLLING:
+        world.aws.fill(world.retry, numbered(1), ErrorType="Timeout")
+    began = time.time()
+    command = [sys.executable, "-c", script]
+    with subprocess.Popen(command, cwd=ROOT, env=environment, stdout=subprocess.PIPE, text=True) as process:
+        line = process.stdout.readline()
+        if script != POLLING:
+            return float(line) - began
+        if "batch recorded" not in line:
+            raise RuntimeError(f"the drain said {line}")
+        process.kill()
+    return world.aws.take_usage().moments["first receive"] - began
+
+
+def main() -> None:
+    with fast_world() as world, tempfile.TemporaryDirectory() as bytecode:
+        world.orders()
+        environment = (
+            os.environ | world.variables | {"PYTHONPYCACHEPREFIX": bytecode, "PYTHONUNBUFFERED": "1"}
+        )
+        environment.pop("PYTHONDONTWRITEBYTECODE", None)
+        # The first round writes the bytecode.
+        _, *rounds = (
+            [seconds(world, script, environment) for script in (BASELINE, LOADED, POLLING)]
+            for _ in range(ROUNDS + 1)
+        )
+        world.aws.expect(world.source, numbered(1) * (ROUNDS + 1))
+    baseline, loaded, polling = map(median, zip(*rounds, strict=True))
+    heading("Cold start")
+    row("boto3 and three clients, ms", 1000 * baseline, digits=0)
+    row("The drain's imports and three clients, against that", loaded / baseline, at_most(1.5))
+    row("Up to its first poll: configuration read, stores probed", polling / baseline, at_most(1.5))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,124 @@
+"""Dollars, from what the double counted and the time that runs took, at list prices. Storage is left out."""
+
+import json
+from collections import Counter
+
+from benchmarks import prices, scenarios
+from benchmarks.fast_aws import fast_world, numbered
+from benchmarks.processes import worker
+from benchmarks.scenarios import FAILURE, LATENCY_SECONDS, Measured
+from benchmarks.table import at_most, heading, row
+from tests.deploy.resolved import ResolvedStack
+from tests.support.world import World
+
+MESSAGES = 2000
+FIFO_GROUPS = 200
+MONTH_SECONDS = 30 * 86_400
+# Lambda keeps five long polls of 20 s open on an idle queue that it is mapped to.
+MAPPING_POLLS_A_SECOND = 5 / 20
+# Lambda's own START, END and REPORT lines.
+PLATFORM_LOG_BYTES = 350
+PARTS = {"SQS": ("sqs",), "reads": ("read",), "writes": ("write",), "indexes": ("index",), "S3": ("s3",)}
+
+
+def for_a_million(template: ResolvedStack, *runs: Measured) -> dict[str, float]:
+    parts: Counter[str] = Counter()
+    memory_mb = template["DrainFunction"]["MemorySize"]
+    for run in runs:
+        parts.update({name: prices.of_units(run.usage.units, *units) for name, units in PARTS.items()})
+        parts["Lambda"] += prices.of_invocation(memory_mb, run.seconds, run.cpu_seconds)
+        parts["logs"] += prices.of_logs(run.log_bytes)
+    return {name: dollars * prices.MILLION / MESSAGES for name, dollars in parts.items()}
+
+
+def traffic(template: ResolvedStack) -> None:
+    park, replay = scenarios.park_and_replay(MESSAGES)
+    costs = {
+        "Redriven straight": for_a_million(template, scenarios.redrive(MESSAGES)),
+        "Held and released": for_a_million(template, *scenarios.hold_and_release(MESSAGES)),
+        f"FIFO, {FIFO_GROUPS} groups": for_a_million(template, scenarios.fifo(MESSAGES, FIFO_GROUPS)),
+        "Parked": for_a_million(template, park),
+        "Replayed": for_a_million(template, replay),
+    }
+    print(f"\n{'':<22}" + "".join(f"{name:>9}" for name in costs["Parked"]))
+    for name, parts in costs.items():
+        print(f"  {name:<20}" + "".join(f"{dollars:>9.2f}" for dollars in parts.values()))
+    heading("Dollars for a million messages of 1 KiB")
+    for name, parts in costs.items():
+        row(name, sum(parts.values()), at_most(3.5) if name == "Redriven straight" else None)
+
+
+def _use_once(world: World, interfaces: int) -> None:
+    """An interface that has ever held or parked a message is looked at by every later run."""
+    names = [f"flow{n}" for n in range(interfaces)]
+    queues = {
+        name: {"retry_queue": world.queue(f"{name}-retry"), "source_queue": world.queue(name)}
+        for name in names
+    }
+    world.configure({"backoff": "1h", "max_retries": 1}, **queues)
+    for name in names:
+        world.aws.fill(f"{name}-retry", numbered(1), **FAILURE)
+        world.aws.fill(f"{name}-retry", ["poison"], RetryCount=2)
+    world.drain()
+    world.clock.advance(2 * 3600)
+    world.drain()
+    for name in names:
+        world.aws.expect(name, numbered(1))
+
+
+def _series(log: str) -> set[tuple]:
+    lines = [line for line in map(json.loads, log.splitlines()) if "_aws" in line]
+    return {
+        (metric["Name"], *(line[name] for name in dimensions))
+        for line in lines
+        for block in line["_aws"]["CloudWatchMetrics"]
+        for dimensions in block["Dimensions"]
+        for metric in block["Metrics"]
+    }
+
+
+def idle_month(template: ResolvedStack, interfaces: int) -> dict[str, float]:
+    parts: Counter[str] = Counter()
+    runs, series = MONTH_SECONDS / 60, set()
+    with fast_world() as world:
+        _use_once(world, interfaces)
+        world.aws.set_latency(LATENCY_SECONDS)
+        for function in ("drain", "sweep"):
+            with worker(world, "function", function, 3 * 3600) as process:
+                # A function that runs every minute is nearly always warm, so the second run is priced.
+                for _ in range(2):
+                    world.aws.take_usage()
+                    process.start()
+                    report = process.report()
+            memory_mb = template[f"{function.capitalize()}Function"]["MemorySize"]
+            invocation = prices.of_invocation(memory_mb, report["seconds"], report["cpu_seconds"])
+            parts[f"Lambda, the {function}"] = runs * invocation
+            parts["Their calls"] += runs * prices.of_units(world.aws.take_usage().units)
+            parts["Their logs"] += runs * prices.of_logs(len(report["log"]) + PLATFORM_LOG_BYTES)
+            series |= _series(report["log"])
+    alarms = template.of_type("AWS::CloudWatch::Alarm").values()
+    watched = sum(sum("MetricStat" in each for each in alarm.get("Metrics", ())) or 1 for alarm in alarms)
+    polls = {"sqs_request": MONTH_SECONDS * MAPPING_POLLS_A_SECOND}
+    return {
+        **parts,
+        "Lambda's polling of the receipts queue": prices.of_units(polls),
+        "Metrics": len(series) * prices.METRIC,
+        "Alarms": watched * prices.ALARM,
+        "Dashboard": len(template.of_type("AWS::CloudWatch::Dashboard")) * prices.DASHBOARD,
+        "KMS key": len(template.of_type("AWS::KMS::Key")) * prices.KMS_KEY,
+    }
+
+
+def idle(template: ResolvedStack) -> None:
+    one, thirty = idle_month(template, 1), idle_month(template, 30)
+    print(f"\n{'':<42}{'1 interface':>12}{'30':>9}")
+    for name in one:
+        print(f"  {name:<40}{one[name]:>12.2f}{thirty[name]:>9.2f}")
+    heading("Dollars for an idle month")
+    row("1 interface", sum(one.values()), at_most(12))
+    row("30 interfaces", sum(thirty.values()), at_most(25))
+
+
+if __name__ == "__main__":
+    traffic(ResolvedStack())
+    idle(ResolvedStack())
