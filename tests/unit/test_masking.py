@@ -1,3 +1,4 @@
+import base64
 import json
 
 import pytest
@@ -65,3 +66,15 @@ def test_without_masks_nothing_changes_and_with_them_nothing_crashes(body):
 )
 def test_failures_with_one_cause_read_the_same(one, other):
     assert masked(one) == masked(other)
+
+
+def test_a_frameworks_wrapping_and_its_error_text_are_masked_too():
+    wrapped = {
+        "Headers": {"NServiceBus.ExceptionInfo.Message": "oops"},
+        "Body": base64.b64encode(INNER.encode()).decode(),
+    }
+    message = Message(json.dumps(wrapped).encode(), {"MT-Fault-Message": Header("String", "oops")})
+    shown = mask_of("$.customer.email", "ErrorMessage").message(message)
+
+    assert base64.b64decode(json.loads(shown.body)["Body"]) == b'{"customer":{"email":"***"},"order":"shown"}'
+    assert "oops" not in repr(shown)

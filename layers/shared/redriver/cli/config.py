@@ -70,7 +70,11 @@ def push(session: Session, file: Path | None, dry_run: bool, why: str | None) ->
 @global_options
 @pass_session
 def pull(session: Session, revision: int | None) -> None:
-    """Print the configuration in force, as it was pushed."""
+    """Print the configuration in force, as it was pushed.
+
+    \b
+      redriver config pull --revision 6 > orders.yaml
+    """
     store = ConfigStore(session.application(use_config_file=False).bucket)
     found = store.get(revision) if revision else store.current(_warn)
     if found is None:
@@ -83,7 +87,11 @@ def pull(session: Session, revision: int | None) -> None:
 @global_options
 @pass_session
 def history(session: Session, limit: int) -> None:
-    """List the pushed revisions, newest first. The first is in force."""
+    """List the pushed revisions, newest first. The first is in force.
+
+    \b
+      redriver config history --limit 5
+    """
     revisions = ConfigStore(session.application(use_config_file=False).bucket).history(_warn)
     found = [each for _, each in zip(range(limit), revisions, strict=False)]
     cells = [
@@ -114,7 +122,11 @@ def rollback(session: Session, revision: int | None, dry_run: bool, why: str | N
 @config.command()
 @global_options
 def schema() -> None:
-    """Print the JSON Schema of the configuration file."""
+    """Print the JSON Schema of the configuration file.
+
+    \b
+      redriver config schema > redriver.schema.json
+    """
     output.print_json(json_schema())
 
 

@@ -120,6 +120,9 @@ def status(session: Session) -> None:
 
     taken_in = recovered + not_seen_again + in_flight + held + parked + discarded, where a message
     that came back counts once. Only a receipt can show that a redrive recovered.
+
+    \b
+      redriver status --json | jq '.[] | select(.parked > 0)'
     """
     application = session.application()
     rows = lookup.status(application.stack, configuration(application))

@@ -122,7 +122,11 @@ def jobs_group(session: Session) -> None:
 @global_options
 @pass_session
 def show(session: Session, job_id: str, watch: bool) -> None:
-    """Show one job. Exits 1 if any of its messages failed, or its canary stopped it."""
+    """Show one job. Exits 1 if any of its messages failed, or its canary stopped it.
+
+    \b
+      redriver jobs show 20261225-031502-4be1 --watch
+    """
     with session.run_on_store() as run:
         job = jobs.get(run.stack, job_id)
         _report_job(session, run, _follow(run, job, here=False) if watch else job, {})
@@ -134,7 +138,11 @@ def show(session: Session, job_id: str, watch: bool) -> None:
 @global_options
 @pass_session
 def cancel(session: Session, job_id: str, dry_run: bool, why: str | None) -> None:
-    """Stop a job. The few messages that are on their way still go out, and the rest stay parked."""
+    """Stop a job. The few messages that are on their way still go out, and the rest stay parked.
+
+    \b
+      redriver jobs cancel 20261225-031502-4be1 --why 'wrong group'
+    """
     with session.run_on_store() as run:
         job = (
             jobs.get(run.stack, job_id)

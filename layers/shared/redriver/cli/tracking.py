@@ -39,7 +39,11 @@ def sla() -> None:
 @global_options
 @pass_session
 def sweep(session: Session, dry_run: bool) -> None:
-    """Take in waiting receipts, then report new breaches."""
+    """Take in waiting receipts, then report new breaches.
+
+    \b
+      redriver sla sweep --json
+    """
     if dry_run:
         with session.run_on_store() as run:
             found = outlook.of_sweep(run)
@@ -67,7 +71,11 @@ def sweep(session: Session, dry_run: bool) -> None:
 @global_options
 @pass_session
 def breaches(session: Session, interface: str | None, limit: int) -> None:
-    """List the breaches that no receipt has closed yet."""
+    """List the breaches that no receipt has closed yet.
+
+    \b
+      redriver sla breaches --interface orders
+    """
     with session.application().start_run() as run:
         found = list(islice(sla_views.open_breaches(run, interface), limit))
     session.report([asdict(each) for each in found], lambda: _print_breaches(found, "No breach is open."))

@@ -1,5 +1,6 @@
 """Hiding configured fields on display. Where in doubt it hides more."""
 
+import base64
 import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -15,6 +16,8 @@ HIDDEN_BODY = b"(hidden: it is not JSON or XML, so the masked fields cannot be t
 # A shorter value, such as 1, would be found in every text.
 MIN_QUOTED_LENGTH = 4
 MAX_QUOTED_VALUES = 200
+# What other frameworks call their error text.
+_ERROR_TEXTS = re.compile(r"(fault|exception|error).*(message|text)|stacktrace|cpierror")
 
 
 class Mask:
@@ -39,7 +42,7 @@ class Mask:
         if not self:
             return message
         body = self._body(message.body)
-        hidden = {name for name in message.headers if _plain(name) in self._names}
+        hidden = {name for name in message.headers if self._is_named(name)}
         self._values.update(message.headers[name].text() for name in hidden)
         headers = {
             name: Header(each.type, HIDDEN) if name in hidden else self._header(each)
@@ -79,6 +82,10 @@ class Mask:
     def _header(self, header: Header) -> Header:
         return replace(header, value=self.text(header.value)) if isinstance(header.value, str) else header
 
+    def _is_named(self, name: str) -> bool:
+        is_error_text = _plain(ERROR_MESSAGE) in self._names and _ERROR_TEXTS.search(_plain(name)[:200])
+        return _plain(name) in self._names or bool(is_error_text)
+
     def _covers(self, keys: tuple[str, ...]) -> bool:
         starts = range(len(keys) + 1)
         return any(keys[start : start + len(path)] == path for path in self._paths for start in starts)
@@ -93,7 +100,7 @@ class Mask:
         return HIDDEN_BODY if body and self._paths else body
 
     def _node(self, node: Any, keys: tuple[str, ...]) -> Any:
-        if self._covers(keys) or (keys and _plain(keys[-1]) in self._names):
+        if self._covers(keys) or (keys and self._is_named(keys[-1])):
             self._learn(node)
             return HIDDEN
         if isinstance(node, dict):
@@ -102,6 +109,10 @@ class Mask:
             return [self._node(each, keys) for each in node]
         if isinstance(node, str) and node.lstrip().startswith(("{", "[", "<")):
             return self._body(node.encode(errors="replace")).decode()
+        # NServiceBus wraps its message in base64.
+        if isinstance(node, str) and keys == ("body",) and self._paths:
+            with suppress(ValueError):
+                return base64.b64encode(self._body(base64.b64decode(node, validate=True))).decode()
         return node
 
     def _learn(self, node: Any) -> None:
