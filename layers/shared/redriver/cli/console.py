@@ -1,5 +1,56 @@
 """`redriver console`."""
 
+import signal
+import threading
+import webbrowser
+
 import click
 
-COMMANDS: tuple[click.Command, ...] = ()
+from redriver.cli import output
+from redriver.cli.fixes import with_fix
+from redriver.cli.session import CommandT, Session, global_options, pass_session
+from redriver.wiring import Application
+
+
+def serving_options(command: CommandT) -> CommandT:
+    port = click.option("--port", type=click.IntRange(0, 65535), default=0, help="Default: any free port.")
+    return port(click.option("--no-browser", is_flag=True, help="Only print the link.")(command))
+
+
+@click.command()
+@serving_options
+@global_options
+@pass_session
+def console(session: Session, port: int, no_browser: bool) -> None:
+    """Serve the web console on this machine, with your own AWS credentials.
+
+    \b
+      redriver --stack redriver console
+      redriver --stack redriver console --port 8765 --no-browser    # for ssh -L 8765:127.0.0.1:8765
+    """
+    application = session.application()
+    # A missing variable is reported here, and not on every page.
+    _ = application.stack
+    serve(session, application, port, no_browser=no_browser, has_local_config=bool(session.config))
+
+
+def serve(
+    session: Session, application: Application, port: int, *, no_browser: bool, has_local_config: bool = False
+) -> None:
+    # Imported on use, so that other commands start without Flask.
+    from redriver.console.backend import Backend
+    from redriver.console.server import serving
+
+    stop = threading.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: stop.set())
+    with serving(Backend(application, has_local_config=has_local_config, with_fix=with_fix), port) as guard:
+        session.report({"url": guard.link()}, lambda: output.say(guard.link()))
+        output.note("Whoever has this link can act with your credentials. Ctrl-C stops the console.")
+        if not no_browser:
+            # A text browser would not return.
+            threading.Thread(target=webbrowser.open, args=(guard.link(single_use=True),), daemon=True).start()
+        stop.wait()
+
+
+COMMANDS = (console,)

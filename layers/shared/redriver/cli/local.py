@@ -11,6 +11,7 @@ from dataclasses import asdict
 import click
 
 from redriver.cli import output
+from redriver.cli.console import serve, serving_options
 from redriver.cli.session import Session, global_options, pass_session
 from redriver.core.errors import ConfigError
 from redriver.local.provision import provision as create_resources
@@ -49,11 +50,27 @@ def provision(session: Session) -> None:
 
 
 @click.command()
+@click.option("--console", "in_console", is_flag=True, help="Open the web console on a stack in trouble.")
+@serving_options
 @global_options
 @pass_session
-def demo(session: Session) -> None:
-    """Run the real handlers through retries, a lost reply and an outage, on an embedded AWS."""
+def demo(session: Session, in_console: bool, port: int, no_browser: bool) -> None:
+    """Run the real handlers through retries, a lost reply and an outage, on an embedded AWS.
+
+    \b
+      redriver demo
+      redriver demo --console
+    """
+    if (port or no_browser) and not in_console:
+        raise click.UsageError("--port and --no-browser go with --console")
     _require_extra()
+    if in_console:
+        from redriver.local.demo_console import lively_stack
+
+        output.note("Filling an embedded AWS with a day of made-up trouble. It is forgotten when you stop.")
+        with lively_stack(output.note) as application:
+            serve(session, application, port, no_browser=no_browser)
+        return
     from redriver.local.demo import run_demo
 
     acts = run_demo(output.note)

@@ -6,11 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from redriver.core.activity_records import SLOT_SECONDS
-from redriver.core.errors import FormatError, NotFoundError
 from redriver.core.flow_records import Breaker, Valve
 from redriver.core.keys import Key
-from redriver.core.masking import Mask
-from redriver.core.records import cause_id
+from redriver.core.records import Entry, cause_id
 from redriver.core.selection import Selection
 from redriver.ports import Total
 from redriver.services import activity, find, lookup
@@ -76,24 +74,24 @@ def overview(run: Run, hours: int = 24) -> Overview:
         )
         for name in names
     ]
-    return Overview(standings, screened(run, causes), len(counted), history, step)
+    return Overview(standings, _screened(run, causes), len(counted), history, step)
 
 
-def screened(run: Run, causes: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
+def cause_of(run: Run, entry: Entry) -> dict[str, Any]:
+    """The group that a parked message is in."""
+    count = run.stack.ledger.totals(entry.interface).get(Total(entry.interface, "parked", entry.cause), 0)
+    row = {"id": entry.cause_id, "interface": entry.interface, "cause": entry.cause, "count": count}
+    return _screened(run, [row])[0]
+
+
+def _screened(run: Run, causes: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
     """An error text may quote a masked field, which only a message of that cause can show."""
 
     def text(row: dict[str, Any]) -> str:
-        mask, cause = Mask(run.config.policy(row["interface"])), str(row["cause"])
-        if not mask:
-            return cause
-        if not mask.hides_errors:
-            for entry in find.page(run, Selection(group=row["id"]), size=1, most_examined=2).entries:
-                try:
-                    mask.message(lookup.load_arrival(run.stack, entry).message)
-                except (NotFoundError, FormatError):
-                    break
-                return mask.text(cause)
-        return cause.partition(": ")[0]
+        policy, cause = run.config.policy(row["interface"]), str(row["cause"])
+        samples = find.page(run, Selection(group=row["id"]), size=1).entries if policy.mask else []
+        mask = lookup.mask_for(run.stack, policy, next(iter(samples), None))
+        return mask.text(cause.partition(": ")[0] if mask.hides_errors else cause)
 
     return [row | {"cause": cause} for row, cause in zip(causes, run.each(text, causes), strict=True)]
 

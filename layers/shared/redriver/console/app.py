@@ -1,0 +1,76 @@
+"""The Flask application, and the one place where errors become pages."""
+
+from typing import Any
+
+from botocore.exceptions import BotoCoreError
+from flask import Flask, render_template
+from jinja2 import ChainableUndefined
+from werkzeug.exceptions import HTTPException
+
+from redriver.console import actions, display, editor, message_page, pages
+from redriver.console.backend import Backend, end_run
+from redriver.console.guard import Guard
+from redriver.core.edits import MAX_EDIT_BYTES
+from redriver.core.errors import ConfigError, EnvironmentFaultError, NotFoundError, RedriverError
+from redriver.services.tally import Tally
+
+# A character can take twelve bytes in a form.
+MAX_REQUEST_BYTES = 12 * MAX_EDIT_BYTES + 65536
+_TITLES = {400: "That cannot be used", 401: "Sign in with your link", 403: "Refused", 404: "Not found"}
+
+
+def create_app(backend: Backend, guard: Guard) -> Flask:
+    app = Flask(__name__)
+    app.config.update(MAX_CONTENT_LENGTH=MAX_REQUEST_BYTES, MAX_FORM_MEMORY_SIZE=MAX_REQUEST_BYTES)
+    app.extensions["redriver"] = backend
+    app.jinja_options = {
+        "autoescape": True,
+        "finalize": display.spelt_out,
+        "undefined": ChainableUndefined,
+        "trim_blocks": True,
+        "lstrip_blocks": True,
+    }
+    app.jinja_env.filters.update(display.FILTERS)
+    app.jinja_env.globals.update(
+        guard=guard,
+        here=actions.here,
+        notice=actions.notice,
+        now=backend.application.clock.now,
+        stack_name=backend.application.environment.stack_name or "local",
+    )
+    guard.protect(app)
+    app.teardown_request(end_run)
+    for module in (pages, message_page, actions, editor):
+        app.register_blueprint(module.routes)
+
+    @app.errorhandler(Exception)
+    def fault(error: Exception) -> Any:
+        status, title, problem = _described(error)
+        problem, fixed = problem.rstrip(". "), backend.with_fix(problem).rstrip(". ")
+        fix = fixed.removeprefix(problem).removeprefix("; ")
+        return render_template("error.html", status=status, title=title, problem=problem, fix=fix), status
+
+    return app
+
+
+def _described(error: Exception) -> tuple[int, str, str]:
+    match error:
+        case HTTPException(code=413):
+            return 413, "Too large", f"an edit is limited to {MAX_EDIT_BYTES // 2**20} MiB"
+        case HTTPException():
+            status = error.code or 500
+            return status, _TITLES.get(status, error.name), error.description or ""
+        case NotFoundError():
+            return 404, _TITLES[404], str(error)
+        case ConfigError():
+            return 400, _TITLES[400], str(error)
+        case EnvironmentFaultError():
+            return 503, "The stack cannot be used", str(error)
+        case BotoCoreError():
+            return 503, "The stack cannot be used", f"cannot use AWS: {error}"
+        case RedriverError():
+            return 409, "That cannot be done", str(error)
+    # A tally names the place of an unforeseen error, and not its text, which might quote a body.
+    tally = Tally()
+    tally.error(None, error)
+    return 500, "The console has a fault", tally.problems[0]

@@ -1,0 +1,130 @@
+"""What the pages share: the stack, a run for each request, and the changes that await confirmation."""
+
+import secrets
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from flask import current_app, g
+
+from redriver.core.errors import ConfigError, NotFoundError
+from redriver.core.job_records import ReplayJob
+from redriver.core.policy import Configuration
+from redriver.services import audit, following
+from redriver.services.run import Run
+from redriver.services.tally import Tally
+from redriver.wiring import Application
+
+PLAN_SECONDS = 30 * 60
+MAX_PLANS = 20
+
+
+@dataclass(frozen=True, slots=True)
+class Done:
+    url: str
+    notice: str = ""
+
+
+@dataclass(slots=True, kw_only=True)
+class Plan:
+    """A change, fixed when it was previewed, so that what is confirmed is what is done."""
+
+    title: str
+    button: str
+    back: str
+    apply: Callable[[Run, audit.Operator], Done] | None
+    """None where there is nothing to do."""
+    facts: dict[str, str] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    rows: list[dict[str, Any]] = field(default_factory=list)
+    differences: dict[str, list[str]] = field(default_factory=dict)
+    failures: dict[str, str] = field(default_factory=dict)
+    is_destructive: bool = False
+    revise: Callable[[], str] | None = None
+    """Renders the form that made it, as it was filled in."""
+    expires_at: float = 0
+    done: Done | None = None
+    lock: threading.Lock = field(default_factory=threading.Lock)
+
+
+class Backend:
+    def __init__(
+        self,
+        application: Application,
+        *,
+        has_local_config: bool = False,
+        with_fix: Callable[[str], str] = str,
+    ) -> None:
+        """`with_fix` adds what to do to the text of a fault."""
+        self.application = application
+        self.has_local_config = has_local_config
+        self.with_fix = with_fix
+        self.worked_here: dict[str, Tally] = {}
+        self.revealed_until: dict[str, float] = {}
+        self.threads: list[threading.Thread] = []
+        self._plans: dict[str, Plan] = {}
+        self._lock = threading.Lock()
+
+    @property
+    def sends_here(self) -> bool:
+        """The stack would not know the interfaces of a local file."""
+        return self.has_local_config or not self.application.stack.start_drain
+
+    def start_run(self) -> Run:
+        """The configuration is read each time, so a newly pushed mask holds at once."""
+        application = self.application
+        try:
+            return application.start_run()
+        except ConfigError:
+            # Going on without a file that has gone bad would drop its masks.
+            if self.has_local_config:
+                raise
+            return Run(application.stack, Configuration({}), Tally(), application.clock.now())
+
+    def keep(self, plan: Plan) -> str:
+        plan.expires_at = self.application.clock.now() + PLAN_SECONDS
+        with self._lock:
+            self._plans[plan_id := secrets.token_hex(12)] = plan
+            if len(self._plans) > MAX_PLANS:
+                del self._plans[next(iter(self._plans))]
+        return plan_id
+
+    def plan(self, plan_id: str) -> Plan:
+        plan = self._plans.get(plan_id)
+        if plan is None or (plan.expires_at < self.application.clock.now() and not plan.done):
+            raise NotFoundError("this confirmation has expired: choose the messages again")
+        return plan
+
+    def work_in_background(self, run: Run, job: ReplayJob) -> None:
+        """The job is stored, so the stack takes it over if the console stops."""
+        tally = self.worked_here[job.id] = Tally()
+        own = Run(run.stack, run.config, tally, run.clock.now())
+
+        def work() -> None:
+            try:
+                with own:
+                    following.work_here(own, job)
+            except Exception as error:
+                tally.error(None, error)
+
+        thread = threading.Thread(target=work, name=f"job {job.id}", daemon=True)
+        self.threads = [*(each for each in self.threads if each.is_alive()), thread]
+        thread.start()
+
+
+def backend() -> Backend:
+    found: Backend = current_app.extensions["redriver"]
+    return found
+
+
+def current_run() -> Run:
+    if "run" not in g:
+        g.run = backend().start_run()
+    run: Run = g.run
+    return run
+
+
+def end_run(_: BaseException | None) -> None:
+    if run := g.pop("run", None):
+        run.__exit__(None)

@@ -1,0 +1,94 @@
+"""Reading a selection and a replay's options from a form."""
+
+import math
+
+from werkzeug.datastructures import MultiDict
+
+from redriver.config.values import parse_duration
+from redriver.core.edits import Edit
+from redriver.core.errors import ConfigError
+from redriver.core.job_records import Canary
+from redriver.core.selection import Selection, parse_attribute
+from redriver.core.text import one_line
+from redriver.core.times import parse_time
+from redriver.services import jobs
+
+Form = MultiDict[str, str]
+_TEXTS = ("group", "interface", "error_type", "rule", "business_id", "text")
+FILTERS = ("state", *_TEXTS, "attribute", "since", "until")
+
+
+def filters(form: Form) -> dict[str, str]:
+    return {name: form[name] for name in FILTERS if form.get(name)}
+
+
+def selection(form: Form, now: float, state: str | None = None) -> Selection:
+    state = state or form.get("state") or "parked"
+    if form.get("scope") == "ticked":
+        if not (ids := tuple(form.getlist("id"))):
+            raise ConfigError("no message is ticked")
+        return Selection(state=state, ids=ids)
+    given = filters(form)
+    return Selection(
+        state=state,
+        ids=(),
+        attributes=(parse_attribute(given["attribute"]),) if "attribute" in given else (),
+        since=_moment(given.get("since"), now, "00:00"),
+        until=_moment(given.get("until"), now, "23:59:59.999999"),
+        **{name: given.get(name) for name in _TEXTS},
+    )
+
+
+def first(form: Form) -> int | None:
+    return _whole(form, "first", "the number of messages")
+
+
+def options(form: Form) -> jobs.Options:
+    canary = None
+    if form.get("canary"):
+        usual, tolerance = Canary(), _number(form, "tolerance", "the tolerance")
+        try:
+            quiet = parse_duration(form["quiet"]) if form.get("quiet") else usual.quiet_seconds
+        except ValueError as error:
+            raise ConfigError(f"the quiet period cannot be read: {error}") from error
+        canary = Canary(
+            first=_whole(form, "canary_size", "the first round") or usual.first,
+            quiet_seconds=quiet,
+            tolerance=usual.tolerance if tolerance is None else tolerance / 100,
+        )
+    find, put = form.get("find", ""), form.get("replace", "")
+    edit = Edit(
+        patch=form.get("patch", "").strip() or None, replacements=((find, put),) if find or put else ()
+    )
+    return jobs.Options(form.get("to") or None, _number(form, "rate", "the rate"), canary, edit or None)
+
+
+def _number(form: Form, name: str, label: str) -> float | None:
+    if not (text := form.get(name, "").strip()):
+        return None
+    try:
+        if math.isfinite(number := float(text)):
+            return number
+    except ValueError:
+        pass
+    raise ConfigError(f"{label} must be a number, not '{one_line(text, 40)}'")
+
+
+def _whole(form: Form, name: str, label: str) -> int | None:
+    number = _number(form, name, label)
+    if number is not None and not (number.is_integer() and 1 <= number <= jobs.MAX_MEMBERS):
+        raise ConfigError(f"{label} must be a whole number from 1 to {jobs.MAX_MEMBERS:,}")
+    return None if number is None else int(number)
+
+
+def _moment(text: str | None, now: float, time_of_day: str) -> float | None:
+    """Pages show times in UTC, so one with no zone is taken as that."""
+    if text is None:
+        return None
+    at = parse_time(f"{text}T{time_of_day}Z") or parse_time(text) or parse_time(f"{text}Z")
+    try:
+        return at or now - parse_duration(text)
+    except ValueError:
+        raise ConfigError(
+            f"cannot read the time '{one_line(text, 40)}': write 2026-12-25 08:00, 2026-12-25, or 2h (ago)"
+        ) from None

@@ -1,0 +1,125 @@
+"""The pages that list things. None of them changes anything."""
+
+from dataclasses import asdict
+from itertools import islice
+from typing import Any
+
+from flask import Blueprint, render_template, request
+
+from redriver.console import charts, forms
+from redriver.console.backend import backend, current_run
+from redriver.core.errors import ConfigError
+from redriver.core.masking import Mask
+from redriver.core.selection import Selection
+from redriver.services import audit, find, jobs, lookup, sla_views
+from redriver.services.causes import DETAILED, causes
+from redriver.services.overview import cause_of
+from redriver.services.overview import overview as read_overview
+from redriver.services.run import Run
+
+routes = Blueprint("pages", __name__)
+SPANS = {"6h": 6, "24h": 24, "7d": 168}
+MAX_BREACHES = 200
+MAX_JOBS = 100
+MAX_AUDIT_EXAMINED = 250
+
+
+@routes.get("/")
+def overview() -> str:
+    run, span = current_run(), request.args.get("span", "")
+    span = span if span in SPANS else "24h"
+    found = read_overview(run, SPANS[span])
+    return render_template(
+        "overview.html",
+        found=found,
+        chart=charts.outcomes(found.history, found.step_seconds),
+        span=span,
+        spans=SPANS,
+        running=[jobs.view(each) for each in jobs.listed(run.stack) if not each.is_over],
+        problems=run.tally.problems,
+    )
+
+
+@routes.get("/groups")
+def groups() -> str:
+    run = current_run()
+    rows = causes(run, Selection(interface=request.args.get("interface") or None).interface)
+    return render_template(
+        "groups.html",
+        rows=rows[:DETAILED],
+        count=len(rows),
+        parked=sum(each["count"] for each in rows),
+        interfaces=lookup.known_interfaces(run.stack, run.config),
+    )
+
+
+@routes.get("/groups/<group_id>")
+def group(group_id: str) -> str:
+    run = current_run()
+    page = find.page(run, Selection(group=group_id), after=request.args.get("after", ""))
+    cause = next((cause_of(run, each) for each in page.entries), None)
+    return render_template("group.html", cause=cause, filters={"group": group_id}, **_listing(run, page))
+
+
+@routes.get("/search")
+def search() -> tuple[str, int]:
+    run, page, problem = current_run(), find.Page(), None
+    try:
+        selection = forms.selection(request.args, run.clock.now())
+        page = find.page(run, selection, after=request.args.get("after", ""))
+    except ConfigError as error:
+        problem = str(error)
+    text = render_template(
+        "search.html",
+        filters=forms.filters(request.args),
+        problem=problem,
+        interfaces=lookup.known_interfaces(run.stack, run.config),
+        **_listing(run, page),
+    )
+    return text, 400 if problem else 200
+
+
+@routes.get("/jobs")
+def job_list() -> str:
+    found = jobs.listed(current_run().stack)
+    return render_template("jobs.html", jobs=[jobs.view(each) for each in found[:MAX_JOBS]], count=len(found))
+
+
+@routes.get("/jobs/<job_id>")
+def job(job_id: str) -> str:
+    view = jobs.view(jobs.get(backend().application.stack, job_id))
+    tally = backend().worked_here.get(job_id)
+    problems = [backend().with_fix(each) for each in tally.problems] if tally else []
+    return render_template("job.html", job=view, problems=problems)
+
+
+@routes.get("/sla")
+def sla() -> str:
+    run = current_run()
+    interface = Selection(interface=request.args.get("interface") or None).interface
+    found = list(islice(sla_views.open_breaches(run, interface), MAX_BREACHES + 1))
+    rows = [
+        asdict(each) | {"business_ids": Mask(run.config.policy(each.interface)).unlabelled(each.business_ids)}
+        for each in found[:MAX_BREACHES]
+    ]
+    tracked = [name for name, each in run.config.interfaces.items() if each.policy.sla.limits]
+    return render_template("sla.html", rows=rows, has_more=len(found) > MAX_BREACHES, interfaces=tracked)
+
+
+@routes.get("/audit")
+def audit_log() -> str:
+    wanted, rows, last = request.args.get("text", "").casefold(), [], None
+    after = request.args.get("after", "")
+    if not (after.isascii() and len(after) <= 64):
+        raise ConfigError("that is not a place to go on from: start from the first page")
+    for examined, each in enumerate(audit.records(backend().application.stack, after=after), 1):
+        if any(wanted in str(each[name] or "").casefold() for name in ("who", "action", "why", "details")):
+            rows.append(each)
+        if len(rows) == audit.PAGE or examined == MAX_AUDIT_EXAMINED:
+            last = each["id"]
+            break
+    return render_template("audit.html", rows=rows, last=last)
+
+
+def _listing(run: Run, page: find.Page) -> dict[str, Any]:
+    return {"page": page, "rows": find.rows(run, page.entries), "targets": run.config.interfaces}

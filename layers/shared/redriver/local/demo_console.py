@@ -1,0 +1,79 @@
+"""A stack for the console to look at, with its schedule and its consumers running in the background."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from redriver.aws import Clients
+from redriver.core.message import STAMP
+from redriver.core.receipts import TRACKING_ID, Receipt
+from redriver.local import demo_cast
+from redriver.local.aws import EmbeddedAws
+from redriver.local.clock import ManualClock
+from redriver.local.demo_past import deliver_receipts, make_past
+from redriver.local.demo_stage import consumed
+from redriver.local.provision import provision
+from redriver.sdk import forward_failure
+from redriver.services.drain import Limits
+from redriver.wiring import Application
+
+CONSUME_SECONDS = 0.5
+DRAIN_SECONDS = 10
+SWEEP_SECONDS = 60
+
+
+@contextmanager
+def lively_stack(tell: Callable[[str], None]) -> Iterator[Application]:
+    with EmbeddedAws() as aws, aws.activated():
+        variables, clients, sqs = provision() | {"REDRIVER_STACK": "demo"}, Clients(), aws.client("sqs")
+        urls = {
+            name + suffix: sqs.create_queue(QueueName=name + suffix)["QueueUrl"]
+            for name in demo_cast.INTERFACES
+            for suffix in ("", "-retry")
+        }
+        application = Application(variables, clients=clients)
+        clock = ManualClock((now := application.clock.now()) - 86400)
+        make_past(Application(variables, clock=clock, clients=clients), clock, now)
+        application.sweep(SWEEP_SECONDS)
+        stop = threading.Event()
+
+        def repeat(seconds: float, work: Callable[[], object]) -> None:
+            while not stop.wait(seconds):
+                try:
+                    work()
+                except Exception as error:
+                    tell(f"warning: the demo's background work failed, and is tried again: {error}")
+
+        threads = [
+            threading.Thread(target=repeat, args=each, daemon=True)
+            for each in (
+                (CONSUME_SECONDS, lambda: _consume(application, sqs, urls)),
+                (DRAIN_SECONDS, lambda: application.drain(Limits(2, long_poll_seconds=1))),
+                (SWEEP_SECONDS, lambda: application.sweep(5)),
+            )
+        ]
+        for thread in threads:
+            thread.start()
+        try:
+            yield application
+        finally:
+            stop.set()
+            for thread in threads:
+                thread.join()
+
+
+def _consume(application: Application, sqs: Any, urls: dict[str, str]) -> None:
+    receipts = []
+    for interface in demo_cast.INTERFACES:
+        for message in consumed(sqs, urls[interface]):
+            if trouble := demo_cast.trouble_with(interface, message["Body"].encode()):
+                error, retry = RuntimeError(trouble[1]), urls[f"{interface}-retry"]
+                forward_failure(message, error, retry_queue=retry, client=sqs, error_type=trouble[0])
+                continue
+            texts = {k: each.get("StringValue") for k, each in message.get("MessageAttributes", {}).items()}
+            name, now = texts.get(TRACKING_ID) or message["MessageId"], application.clock.now()
+            receipts.append(Receipt(interface, name, "processed", now, stamp=texts.get(STAMP)))
+    if receipts:
+        with application.start_run() as run:
+            deliver_receipts(run, receipts)
