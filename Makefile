@@ -38,10 +38,9 @@ invoke: setup .tools/sam/.ready .tools/ric/.ready
 	$(BIN)/python -m scripts.invoke $(FUNCTION) $(EVENT)
 
 bench: setup
-	$(BIN)/python -m benchmarks.drain
-	$(BIN)/python -m benchmarks.brokers
-	$(BIN)/python -m benchmarks.sweep
-	$(BIN)/python -m benchmarks.flow
+	set -e; for name in drain scaling cold_start cost operating input brokers sweep flow; do \
+		echo "== $$name"; $(BIN)/python -m benchmarks.$$name; \
+	done
 
 soak: setup
 	$(BIN)/python -m tests.simulation.soak

@@ -15,6 +15,8 @@ from redriver.core.selection import Selection
 from redriver.local.clock import ManualClock
 from redriver.services import audit, discarding, following, jobs, lookup
 from redriver.services.breakers import set_paused
+from redriver.services.causes import causes
+from redriver.services.job_steps import JobSteps
 from redriver.services.run import Run
 from redriver.services.tally import Tally
 from tests.support.memory import Answering, MemoryStack
@@ -253,14 +255,57 @@ def test_what_an_edit_does_not_change_stays_parked():
     assert set(view["failures"].values()) == {"the edit changes nothing in it"}
 
 
-def test_a_message_discarded_after_the_job_was_made_is_not_sent():
+def test_a_message_discarded_after_it_was_chosen_is_not_sent():
     shop = Shop()
     texts = shop.park(5)
-    job = shop.job()
     with shop.run() as run:
+        members = jobs.choose(run, Selection())
         discarding.discard(run, ME, jobs.choose(run, Selection(text=texts[0])))
+    with shop.run() as run:
+        job = jobs.create(run, ME, members, jobs.Options()).id
 
     assert (shop.finish(job)["failed"], shop.bodies()) == (1, Counter(texts[1:]))
+
+
+def test_a_job_with_a_rate_waits_for_a_group_that_is_waiting():
+    shop = Shop(orders={"ordered": True, "backoff": "20m"})
+    shop.park(40)
+    shop.fail("orders-retry", ["head"])
+    shop.drain()
+    job = shop.job(rate=1)
+    shop.drain()
+    assert shop.view(job)["waiting"] == ["orders: for an earlier message of its group"]
+
+    shop.clock.advance(1200)
+    assert shop.finish(job)["replayed"] == 40
+    assert shop.sent[-1][0] - shop.sent[0][0] >= 25
+
+
+def test_what_a_cancelled_job_passed_over_counts_as_left_parked():
+    shop = Shop()
+    shop.park(10)
+    job = shop.job(edit=Edit(replacements=((" 0", " a"), (" 9", " b"))))
+    with shop.run() as run:
+        JobSteps(run, job).step()
+        jobs.cancel(run, ME, job)
+
+    assert shop.finish(job).items() >= {"replayed": 2, "queued": 0, "left_parked": 8}.items()
+
+
+def test_watching_outlasts_the_gaps_between_runs():
+    shop = Shop()
+    shop.park(30)
+    job, looks = shop.job(canary=Canary()), count(1)
+    with shop.run() as run:
+        assert following.watch(run, job, lambda _: next(looks) % 20 or shop.drain()).state == "done"
+
+
+def test_a_cause_shows_no_masked_value():
+    shop = Shop(orders={"mask": "Address", "max_retries": 0})
+    shop.fail("orders-retry", ["order"], Address="221b Baker Street", ErrorMessage="bad 221b Baker Street")
+    shop.drain()
+    with shop.run() as run:
+        assert [each["cause"] for each in causes(run)] == ["bad ***"]
 
 
 def test_release_ends_the_backoff_and_keeps_the_order():
@@ -269,7 +314,8 @@ def test_release_ends_the_backoff_and_keeps_the_order():
     shop.fail("orders-retry", texts)
     shop.drain()
     with shop.run() as run:
-        assert discarding.release(run, ME, jobs.choose(run, Selection(state="held"))) == 15
+        members = jobs.choose(run, Selection(state="held"))
+        assert discarding.release(run, ME, members, progress=lambda _: shop.drain()) == 15
     shop.drain()
 
     assert list(shop.bodies()) == texts

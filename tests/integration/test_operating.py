@@ -100,6 +100,8 @@ def test_filters_pages_and_groups_use_no_scan(world):
         ("replay", "--all", "--yes", "--rate", "0"),
         ("discard", "--interface", "orders"),
         ("list", "--since", "yesterday"),
+        ("discard", "--since", "20261225", "--yes"),
+        ("list", "--group", "abc", "--after", "a#9999999999999999#b"),
         ("list", "--state", "held", "--group", "abc"),
     ],
 )

@@ -112,6 +112,7 @@ def lost(world):
 
 def test_a_lost_message_is_resent_to_the_configured_queue(world, lost):
     assert run(world, "resend", "x")["resent"] == 1
+    assert "in flight, not lost" in run(world, "resend", "x", exit_code=1)["error"]
     [message] = world.take()
     assert message["Body"] == "order"
     assert typed({"RedriverId": "x", "Blob": b"\0"}).items() <= message["MessageAttributes"].items()

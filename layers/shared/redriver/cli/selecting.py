@@ -11,6 +11,7 @@ from redriver.cli.session import Session
 from redriver.config.values import parse_duration
 from redriver.core.errors import ConfigError
 from redriver.core.selection import Selection, parse_attribute
+from redriver.core.selectors import as_number
 from redriver.core.text import one_line
 from redriver.core.times import parse_time
 from redriver.wiring import SystemClock
@@ -75,7 +76,8 @@ def moment(text: str | None, now: float, *, day_ends: bool = False) -> float | N
     is_day = re.fullmatch(r"\d{4}-\d\d-\d\d", text)
     at = parse_time(f"{text}T{'23:59:59.999999' if day_ends else '00:00'}Z" if is_day else text)
     try:
-        return at or now - parse_duration(text)
+        # A bare number, such as 20261225, is not taken for so many seconds ago.
+        return at or now - parse_duration(text if as_number(text) is None else "")
     except ValueError:
         raise ConfigError(
             f"cannot read the time '{one_line(text, 40)}': write 2026-12-25T08:00Z, 2026-12-25, or 2h (ago)"

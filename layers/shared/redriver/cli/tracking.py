@@ -148,7 +148,7 @@ def trace(session: Session, wanted: str, since: datetime | None, until: datetime
 @click.command()
 @click.argument("tracking_id", metavar="ID")
 @interface_option
-@click.option("--force", is_flag=True, help="Even if it is held, parked or processed.")
+@click.option("--force", is_flag=True, help="Even if it is known not to be lost.")
 @change_options
 @global_options
 @pass_session

@@ -1,11 +1,13 @@
 """Parked messages by cause. Counts come from the totals, so their cost does not grow with what is parked."""
 
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
 from redriver.core import documents
 from redriver.core.indexes import cause_lane
 from redriver.core.keys import INDEX_SHARDS, Key
+from redriver.core.masking import HIDDEN, Mask
 from redriver.core.records import Entry, cause_id
 from redriver.core.text import iso_time
 from redriver.services import lookup
@@ -36,7 +38,7 @@ def causes(run: Run, interface: str | None = None, *, detailed: int = DETAILED) 
         return {
             "id": cause_id(name, cause),
             "interface": name,
-            "cause": mask.text(cause.partition(": ")[0] if mask.hides_errors else cause),
+            "cause": shown_cause(cause, mask, sample),
             "count": -negated,
             "first_seen": iso_time(min(found)[0]) if found else None,
             "last_seen": iso_time(max(found)[0]) if found else None,
@@ -44,6 +46,16 @@ def causes(run: Run, interface: str | None = None, *, detailed: int = DETAILED) 
         }
 
     return run.each(row, range(len(counted)))
+
+
+def shown_cause(cause: str, mask: Mask, sample: Entry | None) -> str:
+    """Made afresh from the sample, since a masked value cannot be recognised once its digits are gone."""
+    if not mask or sample is None:
+        return HIDDEN if mask else cause
+    step = replace(
+        sample.step, error_text=mask.error(sample.step.error_text), reason=mask.text(sample.step.reason)
+    )
+    return replace(sample, step=step).cause
 
 
 def _ends(run: Run, group: str) -> list[tuple[float, Key]]:

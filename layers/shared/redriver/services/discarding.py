@@ -6,10 +6,10 @@ from functools import partial
 
 from redriver.core import documents
 from redriver.core.errors import FormatError, NotFoundError
-from redriver.core.records import Entry, Slot
+from redriver.core.records import Entry, Group, Slot
 from redriver.core.text import iso_time
 from redriver.ports import BATCH_SIZE
-from redriver.services import audit, objects
+from redriver.services import audit, groups, objects
 from redriver.services.books import Books, moved, records_of
 from redriver.services.changes import Changes
 from redriver.services.find import batches
@@ -80,6 +80,12 @@ def release(run: Run, by: audit.Operator, members: Members, progress: Progress =
         for slot in changes.readable(Slot, (each.key for each in slots)):
             changes.put(replace(slot, due_at=min(slot.due_at, run.clock.now())))
 
+    def follow(group_id: str, changes: Changes) -> None:
+        """A drain may have moved the group on to a slot that had not been hurried yet."""
+        for group in changes.readable(Group, [Group.key_for(group_id)]):
+            for head in changes.readable(Entry, [Entry.key_for(group.head)]):
+                groups.follow_head(changes, head)
+
     count = _apply(run, by, "release", members, lambda ids: len(_change(run, change, ids)), progress)
     for group in group_ids:
         records = (record for _, (record, _) in run.stack.ledger.partition(group))
@@ -87,6 +93,7 @@ def release(run: Run, by: audit.Operator, members: Members, progress: Progress =
             (each for each in records if isinstance(each, Slot) and each.entry in released), 50
         ):
             run.transact(partial(hurry, slots))
+        run.transact(partial(follow, group))
     return count
 
 

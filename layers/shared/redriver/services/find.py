@@ -1,6 +1,7 @@
 """Finding stored messages by the indexes, never by a scan and never on a queue."""
 
 import heapq
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, groupby, islice, takewhile
@@ -28,6 +29,7 @@ MAX_READ = 250
 MAX_EXAMINED = 2000
 # A business id on more messages than this is common enough to be found in the listing.
 MAX_REFERENCES = 500
+_PLACE = re.compile(r"[\w.()-]{1,64}#\d{11}\.\d{6}#\w{1,64}", re.ASCII)
 Found: TypeAlias = Entry | FormatError
 ItemT = TypeVar("ItemT")
 
@@ -142,7 +144,7 @@ def _is_kept(run: Run, entry: Entry) -> bool:
 
 
 def _candidates(run: Run, selection: Selection, after: str, size: int) -> Iterator[Found]:
-    if not (after.isascii() and len(after) <= 128):
+    if after and not _PLACE.fullmatch(after):
         raise ConfigError("that is not a place to go on from: start from the first page")
     few = (
         by_ids(run, selection.ids, [selection.state])[0] if selection.ids else _by_business_id(run, selection)
@@ -196,9 +198,7 @@ def _by_business_id(run: Run, selection: Selection) -> list[Entry] | None:
 def _by_cause(run: Run, selection: Selection, group: str, after: str, size: int) -> Iterator[Found]:
     ledger, (_, after_time, after_id) = run.stack.ledger, [*after.split("#"), "", ""][:3]
     # Places are rounded to the microsecond.
-    since = max(
-        selection.since or 0, float(after_time) - 1e-5 if after_time.replace(".", "", 1).isdigit() else 0
-    )
+    since = max(selection.since or 0, float(after_time or 1e-5) - 1e-5)
     shards = (ledger.due(cause_lane(group), shard, since=since, page=size) for shard in range(INDEX_SHARDS))
     found = takewhile(
         lambda each: selection.until is None or each[0] <= selection.until, heapq.merge(*shards)

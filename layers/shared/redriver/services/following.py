@@ -12,6 +12,8 @@ from redriver.services.run import Run
 
 MAX_SECONDS = 7 * 86400
 LOOK_SECONDS = 1
+# Longer than the gap between two runs.
+UNATTENDED_SECONDS = 180
 
 
 def start_in_stack(run: Run) -> bool:
@@ -27,7 +29,7 @@ def watch(run: Run, job_id: str, on_step: Callable[[ReplayJob], None]) -> Replay
     while True:
         job = jobs.get(run.stack, job_id)
         on_step(job)
-        is_unattended = run.clock.now() > max(job.lease_until, job.at + jobs.LEASE_SECONDS) + 2 * 60
+        is_unattended = run.clock.now() > (job.worked_at or job.at) + UNATTENDED_SECONDS
         if job.is_over or job.is_blocked or is_unattended:
             return job
         run.clock.sleep(LOOK_SECONDS)

@@ -24,7 +24,7 @@ MAX_WINDOW = 400
 # Messages in memory at once.
 OPENED_AT_ONCE = 80
 MAX_FAILURES_KEPT = 20
-# Past this a message behind its group counts as queued, and the job goes on without it.
+# A group whose head is due later than this is waiting, and not just being sent.
 GROUP_PATIENCE_SECONDS = 45
 STEP_SECONDS = 10
 
@@ -45,6 +45,7 @@ class JobSteps:
         self._run = run
         self._key = ReplayJob.key_for(job_id)
         self._members: dict[str, list[str]] = {}
+        self._discarded: set[str] = set()
         self._edit: Edit | None = None
         self._steps = 0
 
@@ -95,12 +96,12 @@ class JobSteps:
         if self._members:
             return
         try:
-            members = document(jobs.members_key(job.id))["members"]
+            chosen = document(jobs.members_key(job.id))
             self._edit = Edit.from_document(document(job.edit_key)) if job.edit_key else None
         except NotFoundError as error:
             turn.stop = str(error)
         else:
-            self._members = members
+            self._members, self._discarded = chosen["members"], set(chosen["discarded"])
 
     def _advance(self, job: ReplayJob, part: Part, turn: Turn) -> Part:
         run, members = self._run, self._members[part.interface]
@@ -112,9 +113,12 @@ class JobSteps:
         found = self._read([Entry.key_for(replay_id) for replay_id in map(replay.replay_id, window)])
         replays = {each: _entry(found.get(Entry.key_for(replay.replay_id(each)))) for each in window}
         outcomes = {each: self._outcome(job, entry, turn) for each, entry in replays.items() if entry}
-        outcomes |= self._behind_their_groups(
-            job, {k: e for k, e in replays.items() if e and outcomes[k] is None}
+        late = self._behind_their_groups(
+            {k: each for k, each in replays.items() if each and outcomes[k] is None}
         )
+        # Passing them by lets other groups go on, but they will then leave all at once, and unjudged.
+        if not (job.canary or job.rate) and part.queued < MAX_WINDOW:
+            outcomes |= dict.fromkeys(late, "queued")
         waiting = None
         if job.state == "running":
             try:
@@ -125,7 +129,8 @@ class JobSteps:
         after = _settled(job, part, window, outcomes, turn)
         turn.progress |= after.settled > part.settled
         if after.settled < after.staged and after.settled == part.settled:
-            waiting = waiting or self._obstacle(replays[window[0]] if window else None)
+            is_late = not late.isdisjoint(window[:1])
+            waiting = waiting or self._obstacle(replays[window[0]] if window else None, is_late)
         return replace(after, waiting=waiting, blocked=bool(waiting))
 
     def _outcome(self, job: ReplayJob, entry: Entry, turn: Turn) -> str | None:
@@ -137,15 +142,11 @@ class JobSteps:
             return None
         return "sent" if entry.state == "released" else f"parked again as {entry.id}: {entry.step.reason}"
 
-    def _behind_their_groups(self, job: ReplayJob, held: dict[str, Entry]) -> dict[str, str]:
-        keys = {
-            member: Group.key_for(each.group)
-            for member, each in held.items()
-            if each.group and not job.canary
-        }
+    def _behind_their_groups(self, held: dict[str, Entry]) -> set[str]:
+        keys = {member: Group.key_for(each.group) for member, each in held.items() if each.group}
         groups = Changes(self._run.stack.ledger).readable(Group, set(keys.values()))
         late = {each.key for each in groups if each.due_at > self._run.clock.now() + GROUP_PATIENCE_SECONDS}
-        return {member: "queued" for member, key in keys.items() if key in late}
+        return {member for member, key in keys.items() if key in late}
 
     def _stage(
         self, job: ReplayJob, unstaged: list[str], part: Part, outcomes: dict[str, str | None], turn: Turn
@@ -177,7 +178,7 @@ class JobSteps:
         entry = _entry(stored)
         if stored and isinstance(stored.record, FormatError):
             return str(stored.record)
-        is_discarded_since = entry and entry.state == "discarded" and entry.at > job.at
+        is_discarded_since = entry and entry.state == "discarded" and entry.id not in self._discarded
         if entry is None or entry.state not in replay.REPLAYABLE or is_discarded_since:
             return "it is no longer parked"
         try:
@@ -190,7 +191,7 @@ class JobSteps:
             return str(error)
         return ready
 
-    def _obstacle(self, entry: Entry | None) -> str | None:
+    def _obstacle(self, entry: Entry | None, is_behind_its_group: bool) -> str | None:
         run, now = self._run, self._run.clock.now()
         interface = run.config.interfaces.get(entry.interface) if entry else None
         if entry is None or interface is None or entry.lease_owner:
@@ -203,7 +204,7 @@ class JobSteps:
             return f"the destination of {interface.name} cannot be used"
         if run.signals.has_no_allowance(interface, now) and now - entry.at > STEP_SECONDS:
             return "for room under its limits"
-        return "for its turn" if now - entry.at > GROUP_PATIENCE_SECONDS and entry.group else None
+        return "for an earlier message of its group" if is_behind_its_group else None
 
     def _judge(self, job: ReplayJob, part: Part, members: Sequence[str], turn: Turn) -> Part:
         assert job.canary

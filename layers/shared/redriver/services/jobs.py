@@ -54,6 +54,8 @@ class Members:
     selection: Selection
     ids: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
     """By interface, oldest first."""
+    discarded: list[str] = field(default_factory=list)
+    """Those that were so when chosen. Any that is discarded later stays so."""
     left_out: dict[str, str] = field(default_factory=dict)
     first: Entry | None = None
 
@@ -86,6 +88,7 @@ def choose(
             members.left_out[f"unreadable-{len(members.left_out) + 1}"] = str(each)
         else:
             members.ids[each.interface].append(each.id)
+            members.discarded += [each.id] * (each.state == "discarded")
             members.first = members.first or each
     return members
 
@@ -173,7 +176,9 @@ def create(
     settings = {"to": job.to, "rate": job.rate, "canary": bool(job.canary), "edited": bool(edit_key)}
     details = {"job": job_id, "count": len(members), **members.selection.for_audit()}
     audit.record(run.stack, by, "replay", details | {name: each for name, each in settings.items() if each})
-    bucket.create(members_key(job_id), documents.dump({"members": members.ids}))
+    bucket.create(
+        members_key(job_id), documents.dump({"members": members.ids, "discarded": members.discarded})
+    )
     if edit_key and options.edit:
         bucket.create(edit_key, documents.dump(options.edit.document()))
 
@@ -220,12 +225,12 @@ def listed(stack: Stack) -> list[ReplayJob]:
 
 
 def view(job: ReplayJob) -> dict[str, Any]:
-    total, staged, sent, queued, failed = (
+    total, staged, settled, sent, queued, failed = (
         sum(getattr(part, name) for part in job.parts)
-        for name in ("total", "staged", "sent", "queued", "failed")
+        for name in ("total", "staged", "settled", "sent", "queued", "failed")
     )
     left = total - sent - queued - failed
-    on_the_way = left if job.state == "running" else max(0, staged - sent - queued - failed)
+    on_the_way = left if job.state == "running" else 0 if job.is_over else staged - settled
     waiting = [f"{part.interface}: {part.waiting}" for part in job.parts if part.waiting and not job.is_over]
     if job.worked_at is None and not job.is_over:
         waiting = ["for a run to take it up"]

@@ -1,9 +1,10 @@
 """Making parked messages held ones that are due now. From then on any run will send them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from redriver.core import expected
+from redriver.core.copying import replace
 from redriver.core.edits import Edit
 from redriver.core.errors import BrokerError, ConfigError, FormatError
 from redriver.core.failure import Failure
@@ -98,6 +99,10 @@ def _stage_one(run: Run, books: Books, job: ReplayJob, ready: Ready) -> Entry | 
     if old is None or old.state != ready.entry.state:
         return None
     books.write(moved(old, "replayed", "replayed", books.now), was=old.step.outcome)
+    if old.interface == UNMATCHED:
+        # It may be a redrive that came back while its interface was gone.
+        key = expected.match_key(interface.name, interface.policy, ready.failure, old.body_hash)
+        books.came_back_unrecognised(key, ready.failure)
     story = books.story(old)
     if interface.name != story.interface:
         story = Story(id=entry_id, interface=interface.name, at=books.now, started_at=books.now)

@@ -14,6 +14,7 @@ from redriver.services.breakers import refresh_signals
 from redriver.services.changes import Changes
 from redriver.services.drain import Drain, Limits
 from redriver.services.following import start_in_stack
+from redriver.services.lookup import state_of
 from redriver.services.replay import Origin, start_generation
 from redriver.services.run import Run
 
@@ -42,7 +43,7 @@ def resend(
             return staged
         track, story = _records(changes, interface.name, tracking_id)
         if not force:
-            _refuse_unless_lost(track, story)
+            _refuse_unless_lost(track, story, books.now)
         story = story or Story(
             id=entry_id, interface=interface.name, at=books.now, started_at=books.now, tracking_id=tracking_id
         )
@@ -51,7 +52,9 @@ def resend(
         return start_generation(run, books, story, interface, failure, origin)
 
     if not force:
-        _refuse_unless_lost(*_records(Changes(run.stack.ledger), interface.name, tracking_id))
+        _refuse_unless_lost(
+            *_records(Changes(run.stack.ledger), interface.name, tracking_id), run.clock.now()
+        )
     if by is None:
         return None
     audit.record(run.stack, by, "resend", {"interface": interface.name, "as": entry_id, "force": force})
@@ -96,15 +99,17 @@ def _find_copy(run: Run, tracking_id: str, only: str | None) -> tuple[Interface,
     return found[0]
 
 
-def _refuse_unless_lost(track: Track | None, story: Story | None) -> None:
+def _refuse_unless_lost(track: Track | None, story: Story | None, now: float) -> None:
     last = story.history[-1] if story else None
     if last and last.outcome == "parked":
         raise RedriverError(f"it is parked, not lost: use `redriver replay {last.entry}`, or --force")
     if last and last.outcome == "held":
         raise RedriverError("it is held for a retry, not lost; --force sends it anyway")
+    if last and (state := state_of(last, now)) in ("in_flight", "discarded"):
+        raise RedriverError(f"it is {state.replace('_', ' ')}, not lost; --force sends it anyway")
     if track is None:
         raise RedriverError(
             "it has no open SLA record, so it may be done; see `redriver trace`, or use --force"
         )
-    if sla.is_reached(track.stages, "processed"):
+    if sla.is_reached(track.stages, "processed") or (last and last.outcome == "recovered"):
         raise RedriverError("it has been processed; --force sends it anyway")
