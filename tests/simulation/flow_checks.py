@@ -1,5 +1,6 @@
 """Checks on how messages went out: how often, in what order, and how many at once."""
 
+import json
 import math
 from bisect import bisect_right
 from collections import Counter, defaultdict
@@ -43,14 +44,18 @@ def duplicates(simulation):
 def attempts(simulation, ever_kept):
     """Follows each chain of failure, redrive and failure. A replay starts it afresh."""
     excused = _excuses(simulation)
+    markers = (key for key in simulation.s3.keys("") if key.endswith(".replayed.json"))
+    replays = {json.loads(simulation.s3.objects[key])["as"] for key in markers}
     for order in simulation.traffic.orders:
         flow = order.flow
         most = max(settings["max_retries"] for _, settings in simulation.operator.pushed[flow.name])
         if flow.is_direct:
-            # A call that was never recorded is made again, and one that is rejected is not a retry.
+            # A call that was never recorded is made again.
             calls = (each for each in order.failures[0].deliveries if not each.caller.troubled)
             charged = Counter(each.send_id for each in calls if not excused(flow, each.at, each.ends_at))
-            spent, allowed = max(charged.values(), default=0), most
+            # A replay's own call comes before its retries.
+            spent = max((calls - (key in replays) for key, calls in charged.items()), default=0)
+            allowed = most
         else:
             spent, allowed = _longest_chain(order, ever_kept, excused), _allowed(order, most, ever_kept)
         if spent > allowed:

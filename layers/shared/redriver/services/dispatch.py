@@ -25,8 +25,7 @@ def release(run: Run, interface: str, candidates: Sequence[Key], *, to_send: boo
 def send(run: Run, interface: Interface, claims: Sequence[Claim]) -> None:
     """Leaves on each claim what came of it."""
     now = run.clock.now()
-    # Past its lease another worker may have sent the message and the next of its group.
-    in_time = [(each, each.arrival) for each in claims if each.arrival and now < each.entry.due_at]
+    in_time = [(each, each.arrival) for each in claims if each.arrival and each.has_time(now)]
     ready = []
     for each, arrival in in_time:
         failure = Failure(arrival, interface.policy.reading)
