@@ -3,6 +3,7 @@
 import json
 from collections import defaultdict
 from functools import partial
+from itertools import cycle, islice
 
 from redriver.core.job_records import Canary
 from redriver.core.selection import Selection
@@ -30,7 +31,7 @@ class Operator:
         """Returns when the last action will have begun."""
         start, seconds = self._kernel.now, WAVE_SECONDS + 60
         for wave in self._plan.waves if self._plan.actions else ():
-            for action in self._chance.choices(self._plan.actions, k=ACTIONS_IN_A_WAVE):
+            for action in islice(cycle(self._plan.actions), ACTIONS_IN_A_WAVE):
                 self._kernel.at(start + wave + self._chance.uniform(10, seconds), partial(self._act, action))
         return start + self._plan.waves[-1] + seconds
 

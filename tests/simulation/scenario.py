@@ -69,7 +69,9 @@ def scenario(seed, messages, *, kinds=None, faults=None, actions=None):
         drawn[0] = "plain"
     share = chance.choice([0, 0.3, 0.3, 0.6, 0.6, 0.6, 1, 1])
     rates = {
-        kind: min(rate * chance.choice([0.3, 1, 3, 10]), 0.5) for kind, rate in RATES.items() if chance.random() < share
+        kind: min(rate * chance.choice([0.3, 1, 3, 10]), 0.5)
+        for kind, rate in RATES.items()
+        if chance.random() < share
     }
     drawn_actions = [each for each in ACTIONS if chance.random() < 0.5]
     return Scenario(

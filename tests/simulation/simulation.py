@@ -8,7 +8,6 @@ from collections import Counter, defaultdict
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from itertools import count
 from types import SimpleNamespace
 
 from redriver.brokers.sqs_wire import read_arrival
@@ -70,6 +69,7 @@ def simulate(plan, trace=None):
         failures=len(simulation.traffic.failures),
         deliveries=simulation.traffic.delivered,
         calls=simulation.network.calls,
+        **{f"runs: {name}": simulation.started[name] for name in ("drain", "worker", "event", "sweep")},
     )
     return Report(problems, figures, simulation.faults.injected, simulation.network.fingerprint)
 
@@ -89,7 +89,7 @@ class Simulation:
         self.stories = set()
         self.stoppages = defaultdict(list)
         """By the key of a valve or breaker: when it was written, and whether it then excused failures."""
-        self._numbers = count(1)
+        self.started = Counter()
 
     @contextmanager
     def installed(self):
@@ -108,7 +108,8 @@ class Simulation:
         skew = (
             self.faults.chance.uniform(-1, 1) * MAX_SKEW_SECONDS if self.faults.strikes("clock skew") else 0
         )
-        process = Process(self.kernel, f"{name}-{next(self._numbers)}", skew)
+        self.started[name] += 1
+        process = Process(self.kernel, f"{name}-{self.started[name]}", skew)
 
         def run():
             try:

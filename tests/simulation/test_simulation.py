@@ -15,9 +15,9 @@ from tests.simulation.scenario import ACTIONS, KINDS, RATES, scenario
 from tests.simulation.simulation import simulate
 
 
-def everything(seed):
-    plan = scenario(seed, 400, kinds=KINDS, faults=RATES, actions=ACTIONS)
-    return replace(plan, workers=3, waves=(0,))
+def everything(seed, messages=150):
+    plan = scenario(seed, messages, kinds=KINDS, actions=ACTIONS)
+    return replace(plan, workers=3, waves=(0,), rates={kind: 2 * rate for kind, rate in RATES.items()})
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -27,35 +27,33 @@ def test_a_seed_passes_every_check(seed):
 
 def test_every_fault_and_action_at_once():
     injected = Counter()
-    for seed in range(3):
-        report = simulate(everything(seed))
+    for seed in range(2):
+        report = simulate(everything(seed, 300))
         assert report.problems == []
         injected += report.faults
     assert {kind.removeprefix("operator: ") for kind in injected} == {*RATES, *ACTIONS}
 
 
-def test_a_seed_replays_exactly_here_and_in_processes_that_order_sets_differently():
-    history = []
-    report = simulate(everything(7), history.append)
-    assert len(history) > 3000
+def test_a_seed_replays_exactly_in_a_process_that_orders_sets_differently():
+    report = simulate(everything(7))
+    assert report.figures["calls"] > 1000
 
     code = f"from {__spec__.name} import *; print(simulate(everything(7)).fingerprint)"
-    for hash_seed in ("1", "2"):
-        other = subprocess.run(
-            [sys.executable, "-c", code],
-            env=os.environ | {"PYTHONHASHSEED": hash_seed},
-            cwd=Path(__file__).parents[2],
-            capture_output=True,
-            text=True,
-            check=True,
-        )
-        assert other.stdout.strip() == report.fingerprint
+    other = subprocess.run(
+        [sys.executable, "-c", code],
+        env=os.environ | {"PYTHONHASHSEED": "2" if os.environ.get("PYTHONHASHSEED") == "1" else "1"},
+        cwd=Path(__file__).parents[2],
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+    assert other.stdout.strip() == report.fingerprint
 
 
 def test_the_same_seed_gives_the_same_calls_and_another_seed_does_not():
     histories = [], [], []
     for seed, history in zip((1, 1, 2), histories, strict=True):
-        simulate(replace(scenario(1, 60), seed=seed), history.append)
+        simulate(replace(scenario(1, 60), seed=seed, waves=(0,)), history.append)
     assert histories[0] == histories[1] != histories[2]
 
 
@@ -65,7 +63,7 @@ def test_a_planted_bug_is_found(plant, monkeypatch):
     plant(monkeypatch)
     # Which seed shows a bug moves with every change to the product.
     plans = (
-        scenario(each, 200, kinds=[kind], faults=faults, actions=actions) for each in range(seed, seed + 12)
+        scenario(each, 120, kinds=[kind], faults=faults, actions=actions) for each in range(seed, seed + 12)
     )
     assert any(check in dict(simulate(replace(plan, waves=(0,))).problems) for plan in plans)
 

@@ -1,0 +1,75 @@
+"""What the simulation has found. A seed drifts as the product changes, so each has a direct test too."""
+
+from dataclasses import replace
+
+import pytest
+
+from redriver.core.message import Message, Outgoing, Refusal
+from redriver.local.clock import ManualClock
+from redriver.services.run import Run
+from redriver.services.tally import Tally
+from tests.simulation.scenario import scenario
+from tests.simulation.simulation import simulate
+from tests.support.memory import MemoryStack
+
+ORDERS = {"retry_queue": "retry", "source_queue": "orders", "backoff": "0s"}
+
+
+@pytest.fixture
+def memory():
+    memory = MemoryStack(ManualClock())
+    memory.configure(interfaces={"orders": ORDERS})
+    return memory
+
+
+def start_run(memory):
+    return Run(memory.stack, memory.config, Tally(), memory.clock.now())
+
+
+def redrive(memory, queue="orders"):
+    memory.clock.advance(10)
+    memory.drain(stays=False)
+    return memory.broker.take(queue, 10)
+
+
+@pytest.mark.parametrize("seed", [0, 2, 3])
+def test_seeds_in_which_a_stalled_worker_sent_a_message_behind_the_next_of_its_group(seed):
+    plan = scenario(seed, 200, kinds=["keyed"], actions=[])
+    plan = replace(plan, waves=(0,), workers=3, rates={"frozen worker": 0.005, "failed entry": 0.2})
+    assert simulate(plan).problems == []
+
+
+@pytest.mark.parametrize(("stall_seconds", "tries"), [(0, 4), (40, 1)])
+def test_a_refused_send_is_not_tried_again_after_a_stall(memory, stall_seconds, tries):
+    sent = []
+
+    def refuse(queue, messages):
+        sent.extend(messages)
+        memory.clock.advance(stall_seconds)
+        return {each.id: Refusal("busy", permanent=False) for each in messages}
+
+    memory.broker.send = refuse
+    with start_run(memory) as run:
+        refusals = run.gate.send(
+            run.config.interfaces["orders"], [Outgoing("a", Message(b"a"), "stamp", "a")]
+        )
+    assert (list(refusals), len(sent)) == (["a"], tries)
+
+
+def test_a_claim_is_not_sent_in_the_last_seconds_of_its_lease(memory):
+    memory.configure(interfaces={"orders": ORDERS | {"ordered": True}})
+    memory.fail("retry", ["large enough to wait in the bucket" * 300])
+    get, send, stalls, sent_at = memory.stack.bucket.get, memory.broker.send, [27], []
+    memory.stack.bucket.get = lambda key: memory.clock.advance(stalls.pop() if stalls else 0) or get(key)
+    memory.broker.send = lambda *arguments: sent_at.append(memory.clock.now()) or send(*arguments)
+    leases, commit = [], memory.stack.ledger.commit
+
+    def note_leases(writes, *rest):
+        records = (each.record for each in writes if getattr(each.record, "kind", None) == "entry")
+        leases.extend(each.lease_until for each in records if each.lease_owner)
+        commit(writes, *rest)
+
+    memory.stack.ledger.commit = note_leases
+    assert len(redrive(memory) + redrive(memory)) == 1
+    assert len(leases) == 2
+    assert sent_at[0] < leases[1] - 5
