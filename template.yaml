@@ -782,12 +782,7 @@ Resources:
         Statement:
           - Sid: TakeReceipts
             Effect: Allow
-            Action:
-              - sqs:ChangeMessageVisibility
-              - sqs:DeleteMessage
-              - sqs:GetQueueAttributes
-              - sqs:GetQueueUrl
-              - sqs:ReceiveMessage
+            Action: [sqs:DeleteMessage, sqs:GetQueueAttributes, sqs:ReceiveMessage]
             Resource: !GetAtt ReceiptsQueue.Arn
           - Sid: KeepLedger
             Effect: Allow
@@ -796,7 +791,6 @@ Resources:
               - dynamodb:BatchWriteItem
               - dynamodb:DeleteItem
               - dynamodb:PutItem
-              - dynamodb:Query
               - dynamodb:UpdateItem
             Resource: !Sub
               - arn:${AWS::Partition}:dynamodb:${AWS::Region}:${AWS::AccountId}:table/${Name}
@@ -919,6 +913,16 @@ Resources:
                 Effect: Allow
                 Action: [logs:CreateLogStream, logs:PutLogEvents]
                 Resource: !GetAtt SweepLogGroup.Arn
+              - Sid: GiveReceiptsBack
+                Effect: Allow
+                Action: sqs:ChangeMessageVisibility
+                Resource: !GetAtt ReceiptsQueue.Arn
+              - Sid: FindNotices
+                Effect: Allow
+                Action: dynamodb:Query
+                Resource: !Sub
+                  - arn:${AWS::Partition}:dynamodb:${AWS::Region}:${AWS::AccountId}:table/${Name}
+                  - Name: !If [CreatesStorage, !Ref Table, !Ref ExistingTableName]
               - Sid: FindOverdueStages
                 Effect: Allow
                 Action: dynamodb:Query
@@ -992,11 +996,11 @@ Resources:
             Resource: !Sub
               - arn:${AWS::Partition}:dynamodb:${AWS::Region}:${AWS::AccountId}:table/${Name}
               - Name: !If [CreatesStorage, !Ref Table, !Ref ExistingTableName]
-          - Sid: ListMessages
+          - Sid: ListMessagesAndBreaches
             Effect: Allow
             Action: dynamodb:Query
             Resource: !Sub
-              - arn:${AWS::Partition}:dynamodb:${AWS::Region}:${AWS::AccountId}:table/${Name}/index/listing
+              - arn:${AWS::Partition}:dynamodb:${AWS::Region}:${AWS::AccountId}:table/${Name}/index/*
               - Name: !If [CreatesStorage, !Ref Table, !Ref ExistingTableName]
           - Sid: ListKeys
             Effect: Allow
@@ -1044,7 +1048,7 @@ Resources:
               - sqs:ListQueues
             Resource: "*"
 
-  # It starts with the statements of ReadOnlyPolicy, so that it is the only one to attach.
+  # It allows all that ReadOnlyPolicy does, so that it is the only one to attach.
   OperatorPolicy:
     Type: AWS::IAM::ManagedPolicy
     Properties:
@@ -1062,11 +1066,11 @@ Resources:
             Resource: !Sub
               - arn:${AWS::Partition}:dynamodb:${AWS::Region}:${AWS::AccountId}:table/${Name}
               - Name: !If [CreatesStorage, !Ref Table, !Ref ExistingTableName]
-          - Sid: ListMessages
+          - Sid: ListMessagesAndBreaches
             Effect: Allow
             Action: dynamodb:Query
             Resource: !Sub
-              - arn:${AWS::Partition}:dynamodb:${AWS::Region}:${AWS::AccountId}:table/${Name}/index/listing
+              - arn:${AWS::Partition}:dynamodb:${AWS::Region}:${AWS::AccountId}:table/${Name}/index/*
               - Name: !If [CreatesStorage, !Ref Table, !Ref ExistingTableName]
           - Sid: ListKeys
             Effect: Allow
@@ -1074,20 +1078,6 @@ Resources:
             Resource: !Sub
               - arn:${AWS::Partition}:s3:::${Name}
               - Name: !If [CreatesStorage, !Ref Bucket, !Ref ExistingBucketName]
-          - Sid: ReadObjects
-            Effect: Allow
-            Action: s3:GetObject
-            Resource: !Split
-              - " "
-              - !Sub
-                - >-
-                  arn:${AWS::Partition}:s3:::${Name}/archive/*
-                  arn:${AWS::Partition}:s3:::${Name}/audit/*
-                  arn:${AWS::Partition}:s3:::${Name}/config/*
-                  arn:${AWS::Partition}:s3:::${Name}/discarded/*
-                  arn:${AWS::Partition}:s3:::${Name}/held/*
-                  arn:${AWS::Partition}:s3:::${Name}/parked/*
-                - Name: !If [CreatesStorage, !Ref Bucket, !Ref ExistingBucketName]
           - Sid: ExamineFunctions
             Effect: Allow
             Action: [lambda:GetFunctionConcurrency, lambda:GetFunctionConfiguration]
@@ -1172,6 +1162,14 @@ Resources:
             Effect: Allow
             Action: lambda:InvokeFunction
             Resource: !GetAtt DrainFunction.Arn
+          - Sid: AnnouncePauses
+            Effect: Allow
+            Action: sns:Publish
+            Resource: !Ref AlertTopic
+          - Sid: EncryptAlerts
+            Effect: Allow
+            Action: [kms:Decrypt, kms:GenerateDataKey*]
+            Resource: !GetAtt AlertKey.Arn
           - Sid: SubscribeRecipients
             Effect: Allow
             Action: sns:Subscribe
@@ -1249,18 +1247,20 @@ Resources:
                 Effect: Allow
                 Action: dynamodb:ListStreams
                 Resource: "*"
+              - Sid: ListKeys
+                Effect: Allow
+                Action: s3:ListBucket
+                Resource: !Sub
+                  - arn:${AWS::Partition}:s3:::${Name}
+                  - Name: !If [CreatesStorage, !Ref Bucket, !Ref ExistingBucketName]
               # Lambda names the keys of failed batches, so this is the whole-bucket grant that SAM
               # generates for an S3 failure destination. The next statement narrows it.
               - Sid: WriteArchiveAndFailedBatches
                 Effect: Allow
-                Action: [s3:ListBucket, s3:PutObject]
-                Resource:
-                  - !Sub
-                    - arn:${AWS::Partition}:s3:::${Name}
-                    - Name: !If [CreatesStorage, !Ref Bucket, !Ref ExistingBucketName]
-                  - !Sub
-                    - arn:${AWS::Partition}:s3:::${Name}/*
-                    - Name: !If [CreatesStorage, !Ref Bucket, !Ref ExistingBucketName]
+                Action: s3:PutObject
+                Resource: !Sub
+                  - arn:${AWS::Partition}:s3:::${Name}/*
+                  - Name: !If [CreatesStorage, !Ref Bucket, !Ref ExistingBucketName]
               - Sid: KeepOutOfEverythingElse
                 Effect: Deny
                 Action: s3:PutObject

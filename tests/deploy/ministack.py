@@ -19,9 +19,11 @@ from botocore.config import Config
 from scripts import template
 from scripts.servers import LOOPBACK, free_ports, serving
 from scripts.toolchain import ROOT, TOOLS, fake_aws_variables, offline_environment, run, sam
+from tests.deploy.iam import listed
 
 # Only ends a test that would otherwise wait for ever.
 PATIENCE_SECONDS = 240
+_HAVE_BATCH_FORMS = ("sqs:SendMessage", "sqs:DeleteMessage", "sqs:ChangeMessageVisibility")
 
 
 def eventually(observe: Callable[[], Any]) -> Any:
@@ -60,12 +62,15 @@ def adapt_to_ministack(build: Path) -> Path:
     del resources["BucketPolicy"]
     # MiniStack demands batch actions that IAM does not have. Each follows the real action that covers it.
     policies = [resources["RecordReceiptsPolicy"]["Properties"]]
-    policies += resources["DrainRole"]["Properties"]["Policies"]
+    for role in ("DrainRole", "SweepRole"):
+        policies += resources[role]["Properties"]["Policies"]
     for statement in (each for policy in policies for each in policy["PolicyDocument"]["Statement"]):
-        actions = (statement["Fn::If"][1] if "Fn::If" in statement else statement)["Action"]
-        for action in ("sqs:SendMessage", "sqs:DeleteMessage", "sqs:ChangeMessageVisibility"):
-            if action in actions:
-                actions.append(f"{action}Batch")
+        granting = statement["Fn::If"][1] if "Fn::If" in statement else statement
+        actions = listed(granting["Action"])
+        granting["Action"] = actions + [f"{each}Batch" for each in actions if each in _HAVE_BATCH_FORMS]
+    # MiniStack does not know the condition keys of the operator's policy.
+    for statement in resources["OperatorPolicy"]["Properties"]["PolicyDocument"]["Statement"]:
+        statement.pop("Condition", None)
     adapted = build / "ministack.json"
     adapted.write_text(json.dumps(built))
     return adapted
@@ -161,9 +166,18 @@ class Stack:
         self.account.sns.subscribe(TopicArn=self.outputs["TopicArn"], Protocol="sqs", Endpoint=arn)
         return url
 
-    def cli(self, *arguments: str | Path) -> CompletedProcess[str]:
+    def user(self, policy_output: str) -> dict[str, str]:
+        """The credentials of a new user, who has this policy and no other."""
+        iam, name = self.account.iam, policy_output.removesuffix("PolicyArn")
+        iam.create_user(UserName=name)
+        iam.attach_user_policy(UserName=name, PolicyArn=self.outputs[policy_output])
+        key = iam.create_access_key(UserName=name)["AccessKey"]
+        return {"AWS_ACCESS_KEY_ID": key["AccessKeyId"], "AWS_SECRET_ACCESS_KEY": key["SecretAccessKey"]}
+
+    def cli(self, *arguments: str | Path, user: dict[str, str] | None = None) -> CompletedProcess[str]:
         command = Path(sys.executable).with_name("redriver")
-        return run(command, "--stack", self.name, *arguments, env=offline_environment(self.account.endpoint))
+        environment = offline_environment(self.account.endpoint) | (user or {})
+        return run(command, "--stack", self.name, *arguments, env=environment)
 
     def listed(self, state: str) -> list[dict[str, Any]]:
         return json.loads(self.cli("list", "--state", state, "--json").stdout)

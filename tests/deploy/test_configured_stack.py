@@ -1,14 +1,17 @@
-"""Each path through the deployed functions, under their own roles, with a pushed configuration."""
+"""Each path through the deployed functions, under their own roles, and people at work on the stack."""
 
 import base64
 import gzip
 import json
+import subprocess
+import sys
 
 import pytest
 
+from scripts.toolchain import ROOT, ToolError, offline_environment
 from tests.deploy.configuring import by_name, create_pair, push
 from tests.deploy.in_process import receipt
-from tests.deploy.ministack import Account, Stack, eventually
+from tests.deploy.ministack import PATIENCE_SECONDS, Account, Stack, eventually
 
 GRANTED = "arn:aws:sqs:us-east-1:000000000000:unused,arn:aws:sqs:us-east-1:000000000000:granted-*"
 SECRETS = "arn:aws:secretsmanager:us-east-1:000000000000:secret:mq/*"
@@ -133,3 +136,55 @@ def test_the_archiver_writes_an_expired_record(account, stack):
     stored = account.s3.get_object(Bucket=stack.outputs["BucketName"], Key=key)["Body"].read()
     (line,) = gzip.decompress(stored).splitlines()
     assert b'"orders"' in line
+
+
+def test_an_operators_replay_is_carried_out_by_the_drain_and_a_reader_can_only_look(account, stack, tmp_path):
+    pair = create_pair(account, "granted-prices")
+    push(stack, tmp_path, prices=by_name(pair))
+    for number in range(2):
+        account.send_failure(pair["retry_queue"], f"{number} EURO", "MappingError")
+    assert stack.drain() == {"received": 2, "parked": 2}
+    reader, operator = stack.user("ReadOnlyPolicyArn"), stack.user("OperatorPolicyArn")
+    replay = ("replay", "--interface", "prices", "--replace", "EURO", "EUR", "--yes", "--json")
+
+    with pytest.raises(ToolError, match="AccessDenied"):
+        stack.cli(*replay, user=reader)
+    # The operator may send to no queue, so only the drain can have sent these.
+    job = json.loads(stack.cli(*replay, user=operator).stdout)
+
+    assert (job["state"], job["replayed"]) == ("done", 2)
+    assert sorted(each["Body"] for each in account.take(pair["source_queue"])) == ["0 EUR", "1 EUR"]
+    assert sum(key.endswith(".replayed.json") for key in stack.keys("parked/prices/")) == 2
+    (record,) = json.loads(stack.cli("audit", "--action", "replay", "--json", user=reader).stdout)
+    assert record["who"].endswith(":user/Operator")
+
+
+def test_smoke_makes_a_round_trip_leaves_nothing_and_finds_the_ttl_that_ministack_drops(
+    account, stack, tmp_path
+):
+    retry, source = stack.outputs["DefaultRetryQueueUrl"], stack.outputs["DefaultSourceQueueUrl"]
+    push(stack, tmp_path, smoke={"retry_queue": retry, "source_queue": source, "backoff": "0s"})
+    stack.drain()
+    before = set(stack.keys(""))
+
+    with subprocess.Popen(
+        [sys.executable, "-m", "scripts.smoke", stack.name],
+        env=offline_environment(account.endpoint),
+        cwd=ROOT,
+        stdout=subprocess.PIPE,
+        text=True,
+    ) as smoke:
+        try:
+            eventually(lambda: account.depth(retry) or smoke.poll() is not None)
+            # In place of the schedule.
+            stack.drain()
+            lines = smoke.communicate(timeout=PATIENCE_SECONDS)[0].splitlines()
+        finally:
+            smoke.kill()
+
+    (problem,) = [each for each in lines[:-1] if each.startswith("problem")]
+    assert "its TTL is off" in problem
+    assert smoke.returncode == 1
+    assert sum("answers an empty event" in each for each in lines) == 4
+    assert "a failure came back unchanged" in lines[-2]
+    assert (account.depth(retry), account.depth(source), set(stack.keys(""))) == (0, 0, before)

@@ -50,7 +50,7 @@ def stack() -> ResolvedStack:
         ("DrainRole", "logs:PutLogEvents", "<DrainLogGroup.Arn>", "<ArchiveLogGroup.Arn>"),
         ("ReceiptsRole", "sqs:DeleteMessage", "<ReceiptsQueue.Arn>", f"{QUEUES}billing"),
         ("ReceiptsRole", "s3:PutObject", f"{BUCKET}/receipts/malformed/a", f"{BUCKET}/config/a"),
-        ("ReceiptsRole", "dynamodb:Query", TABLE, f"{TABLE}/index/due"),
+        ("ReceiptsRole", "dynamodb:PutItem", TABLE, f"{TABLE}-2"),
         ("SweepRole", "sqs:ReceiveMessage", "<ReceiptsQueue.Arn>", "<DefaultRetryQueue.Arn>"),
         ("SweepRole", "s3:GetObject", f"{BUCKET}/config/a", f"{BUCKET}/copies/a"),
         ("SweepRole", "dynamodb:Query", f"{TABLE}/index/due", f"{TABLE}/index/listing"),
@@ -121,8 +121,10 @@ def test_read_only_can_change_nothing_and_reaches_no_secret_or_queued_message(st
 
 
 def test_an_operator_needs_no_second_policy(stack):
-    reading = statements(stack, "ReadOnlyPolicy")
-    assert statements(stack, "OperatorPolicy")[: len(reading)] == reading
+    operating = statements(stack, "OperatorPolicy")
+    assert [
+        each for each in grants(statements(stack, "ReadOnlyPolicy")) if not allows(operating, *each)
+    ] == []
 
 
 @pytest.mark.parametrize("policy", ["ReadOnlyPolicy", "OperatorPolicy"])
@@ -132,7 +134,7 @@ def test_a_policy_for_people_fits_iams_limit_whatever_the_names_and_parameters(s
     text = json.dumps(stack[policy]["PolicyDocument"], separators=(",", ":"))
     # As CloudFormation names them, in a stack with the longest name.
     longest = {"<Bucket>": 63, "<Table>": 150, "<AlertTopic>": 205, "Function.Arn>": 120, STACK_NAME: 128}
-    for name, length in (longest | {":aws:": 12, "us-east-1": 16}).items():
+    for name, length in (longest | {"<AlertKey.Arn>": 90, ":aws:": 12, "us-east-1": 16}).items():
         text = text.replace(name, "x" * length)
     assert len(text) <= 6144
 

@@ -1,0 +1,202 @@
+"""One story in which every function, and every command, makes each kind of call that it can."""
+
+import json
+from pathlib import Path
+
+import yaml
+
+from redriver.core import documents
+from redriver.core.message import Arrival, Message
+from redriver.core.receipts import copy_key
+from tests.deploy.iam import HERE
+from tests.deploy.in_process import receipts_event, sample_event
+from tests.deploy.recording import FUNCTIONS, Recording
+from tests.support.world import World
+
+QUEUES = f"arn:aws:sqs:{HERE}:"
+PARAMETERS = {
+    "QueueArns": f"{QUEUES}orders*",
+    "EventSourceQueueArn": f"{QUEUES}quotes-retry",
+    "FunctionArns": f"{FUNCTIONS}stock",
+    "SecretArns": f"arn:aws:secretsmanager:{HERE}:secret:mq/*",
+    "PayloadBucketArns": "arn:aws:s3:::payloads",
+}
+READER, OPERATOR = "ReadOnlyPolicy", "OperatorPolicy"
+LARGE = "too large for the table " * 500
+POINTER = json.dumps(
+    ["software.amazon.payloadoffloading.PayloadS3Pointer", {"s3BucketName": "payloads", "s3Key": "big"}]
+)
+# So many that their references overflow a transaction.
+BUSINESS_IDS = [f"Id{number}" for number in range(8)]
+TTL = {"userIdentity": {"type": "Service", "principalId": "dynamodb.amazonaws.com"}}
+
+
+class EveryPath:
+    def __init__(self, world: World, stack: Recording, folder: Path, closed_port: int) -> None:
+        self.world, self.stack, self.folder = world, stack, folder
+        self._broker = {"engine": "activemq", "urls": f"tcp://127.0.0.1:{closed_port}", "secret": "mq/login"}
+        self._file = folder / "redriver.yaml"
+
+    def play(self) -> None:
+        self._create_resources()
+        self._retry_with_no_configuration()
+        self._configure()
+        self._take_in()
+        self._track()
+        self._look()
+        self._operate()
+        self._expire_and_erase()
+        self._meet_faults()
+
+    def _create_resources(self) -> None:
+        world, client = self.world, self.world.aws.client
+        key = client("kms").create_key()["KeyMetadata"]["Arn"]
+        world.retry, world.source = world.queue("orders-retry", KmsMasterKeyId=key), "orders"
+        policy = {"deadLetterTargetArn": world.arn(world.retry), "maxReceiveCount": 3}
+        world.queue(world.source, RedrivePolicy=json.dumps(policy))
+        for name in ("orders-stock-retry", "quotes-retry", "redriver-retry", "redriver-source"):
+            world.queue(name, **{"MessageRetentionPeriod": 14 * 86400} if name == "redriver-retry" else {})
+        client("s3").create_bucket(Bucket="payloads")
+        client("s3").put_object(Bucket="payloads", Key="big", Body=b"payload")
+        client("secretsmanager").create_secret(
+            Name="mq/login", SecretString='{"username":"u","password":"p"}'
+        )
+        client("events").put_rule(Name="tick", ScheduleExpression="rate(1 minute)")
+        client("events").put_targets(Rule="tick", Targets=[{"Id": "1", "Arn": f"{FUNCTIONS}DrainFunction"}])
+
+    def _retry_with_no_configuration(self) -> None:
+        self.world.fail("plain", queue="redriver-retry")
+        assert self.stack.run("drain")["redriven"] == 1
+
+    def _write_configuration(self, **more: dict) -> None:
+        orders = {
+            "retry_queue": "orders-retry",
+            "source_queue": "orders",
+            "backoff": "0s",
+            "business_ids": BUSINESS_IDS,
+            "payload_buckets": ["payloads"],
+            "sla": {"processed": "1m"},
+            "alert": {"recipients": ["ops@example.com"]},
+            "rules": [
+                {"name": "stale", "when": {"ErrorType": "Stale"}, "then": "discard"},
+                {"name": "slow", "when": {"ErrorType": "Slow"}, "then": "retry", "backoff": "1h"},
+            ],
+        }
+        interfaces = {
+            "orders": orders,
+            "quotes": {"retry_queue": "quotes-retry", "source_queue": "orders", "backoff": "0s"},
+            "stock": {
+                "retry_queue": "orders-stock-retry",
+                "deliver_to": {"lambda": "stock"},
+                "backoff": "0s",
+            },
+            "own": {"retry_queue": "redriver-retry", "source_queue": "redriver-source"},
+        }
+        file = {"version": 1, "brokers": more.pop("brokers", {}), "interfaces": interfaces | more}
+        self._file.write_text(yaml.safe_dump(file))
+
+    def _configure(self) -> None:
+        self.stack.cli(READER, "init", "--dry-run")
+        self._write_configuration()
+        for _ in range(2):
+            self.stack.cli(OPERATOR, "config", "push", self._file)
+        self.stack.cli(OPERATOR, "config", "rollback")
+
+    def _take_in(self) -> None:
+        world = self.world
+        for number in range(10):
+            ids = {name: f"{name}-{number}" for name in BUSINESS_IDS}
+            world.fail(f"bad {number}", ErrorType="MappingError", **ids)
+        world.fail_all([POINTER, LARGE], ErrorType="MappingError")
+        world.fail_all(["stale 1", "stale 2"], ErrorType="Stale", Id0="stale")
+        world.fail(LARGE, ErrorType="Slow", Id0="slow")
+        world.fail_all(["again"], RedriverId="recovers")
+        world.fail("quote", queue="quotes-retry")
+        world.fail('{"sku": 1}', queue="orders-stock-retry")
+        # A backlog this small is worth a worker only here.
+        self.stack.patch.setattr("redriver.services.scale_job.MESSAGES_FOR_A_WORKER", 1)
+        totals = self.stack.run("drain")
+        assert [totals[name] for name in ("parked", "discarded", "recovered", "errors")] == [12, 2, 1, 0]
+        self.stack.run("worker", {"lease": "lapsed"})
+        (record,) = sample_event("intake")["Records"]
+        event = {"Records": [record | {"eventSourceARN": f"{QUEUES}quotes-retry"}]}
+        assert self.stack.run("intake", event) == {"batchItemFailures": []}
+
+    def _track(self) -> None:
+        world = self.world
+        world.fail("again too", RedriverId="recovers-too")
+        self.stack.run("drain")
+        processed = {"v": 1, "interface": "orders", "id": "recovers", "stage": "processed"}
+        event = receipts_event(json.dumps(processed | {"at": world.clock.now()}), "not a receipt")
+        assert self.stack.run("receipts", event) == {"batchItemFailures": []}
+        world.receipt("recovers-too", "processed")
+        world.receipt("lost", "sent", ago=600)
+        world.receipt("lost", "no such stage")
+        copy = documents.arrival_document(Arrival("sqs", "orders", "1", Message(LARGE.encode()), 0))
+        world.application.bucket.create(copy_key("orders", "lost"), documents.dump(copy))
+        assert self.stack.run("sweep") == {"receipts": 2, "breaches": 1, "errors": 0}
+
+    def _look(self) -> None:
+        stack = self.stack
+        assert stack.run("archive", sample_event("archive")) == {"archived": 1}
+        for state in ("parked", "held", "discarded"):
+            found = stack.cli(READER, "list", "--state", state, "--text", "a")[0]["id"]
+            stack.cli(READER, "show", found)
+            stack.cli(READER, "explain", found)
+        for command in ("groups", "status", "jobs", "audit", "sla breaches", "sla report"):
+            stack.cli(READER, *command.split())
+        stack.cli(READER, "config", "pull")
+        stack.cli(READER, "config", "history")
+        stack.cli(READER, "trace", "lost", "--since", "2026-01-01")
+        stack.cli(READER, "what-if", self._file)
+        stack.cli(READER, "replay", "--first", 1, "--dry-run")
+
+    def _operate(self) -> None:
+        stack = self.stack
+        one, other, *_ = (each["id"] for each in stack.cli(READER, "list", "--text", "bad"))
+        ruled_out, stale = (each["id"] for each in stack.cli(READER, "list", "--state", "discarded"))
+        stack.cli(OPERATOR, "export", self.folder / "parked.jsonl", "--text", "bad")
+        stack.cli(OPERATOR, "discard", one, other)
+        stack.cli(OPERATOR, "restore", one, ruled_out)
+        stack.cli(OPERATOR, "pause", "orders")
+        stack.cli(OPERATOR, "resume", "orders")
+        stack.cli(OPERATOR, "release", "--all", "--yes")
+        stack.cli(OPERATOR, "resend", "lost")
+        stack.cli(OPERATOR, "jobs", "cancel", stack.cli(OPERATOR, "replay", one, "--detach")["id"])
+        edit = ("--set-attribute", "Version=2", "--yes", "--detach")
+        stack.cli(OPERATOR, "replay", stale, *edit)
+        job = stack.cli(OPERATOR, "replay", "--text", "large", *edit)["id"]
+        assert stack.run("drain")["errors"] == 0
+        assert stack.cli(READER, "jobs", "show", job, "--watch")["replayed"] == 1
+        group = stack.cli(READER, "groups")[0]
+        stack.browse(READER, job_id=job, group_id=group["id"], message_id=group["sample"]["id"])
+        moved = (self.folder / "parked.jsonl").read_text().replace('"bad ', '"imported ')
+        (self.folder / "new.jsonl").write_text(moved)
+        assert stack.cli(OPERATOR, "import", self.folder / "new.jsonl", "--yes")["imported"] == 10
+        stack.cli(OPERATOR, "reindex", "--yes")
+
+    def _expire_and_erase(self) -> None:
+        expiring = [
+            item
+            for kind in ("entry", "job", "story")
+            for item in self.world.items(kind)
+            if "expires_at" in item
+        ]
+        records = [{"eventName": "REMOVE", "dynamodb": {"OldImage": item}, **TTL} for item in expiring]
+        self.stack.run("archive", {"Records": records})
+        self.stack.cli(OPERATOR, "erase", "stale", "slow", "lost", "--yes")
+
+    def _meet_faults(self) -> None:
+        """Only what cannot be recorded is given back, and only a broker has a secret."""
+        world, stack = self.world, self.stack
+        on_broker = {"broker": "mq", "retry_queue": "retry", "source_queue": "source"}
+        self._write_configuration(brokers={"mq": self._broker | {"receipts_queue": "receipts"}}, mq=on_broker)
+        stack.cli(OPERATOR, "config", "push", self._file)
+        stack.cli(READER, "doctor", status=1)
+        for queue in ("orders-retry", "quotes-retry", "redriver-retry"):
+            world.fail("unlucky", queue=queue)
+        world.receipt("unlucky", "sent")
+        world.faults.fail_calls("SendMessageBatch", "AccessDenied", 403)
+        world.faults.fail_calls("TransactWriteItems", "AccessDeniedException", 400)
+        assert stack.run("drain")["errors"] > 0
+        assert stack.run("sweep")["errors"] > 0
