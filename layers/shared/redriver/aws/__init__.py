@@ -9,15 +9,19 @@ from typing import Any
 import botocore.session
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
+from botocore.httpsession import get_cert_path
 
+from redriver.aws.connections import Settings
 from redriver.aws.shortcut import add_shortcuts
 from redriver.core.errors import ConfigError, RedriverError
 from redriver.core.text import one_line
 
+CONNECT_SECONDS = 3
+READ_SECONDS = 10
 # botocore's own defaults differ by release, and its 60 s timeout would outlast a lease.
 _CONFIG = Config(
-    connect_timeout=3,
-    read_timeout=10,
+    connect_timeout=CONNECT_SECONDS,
+    read_timeout=READ_SECONDS,
     retries={"mode": "standard", "total_max_attempts": 3},
     max_pool_connections=128,
     parameter_validation=False,
@@ -69,7 +73,14 @@ def _make_client(
     except ValueError as error:
         raise ConfigError(f"the AWS settings cannot be used: {error}") from error
     client.meta.events.register("before-sign.sqs", _start_a_new_chain)
-    add_shortcuts(client, service, session.get_credentials())
+    ca_file = session.get_config_variable("ca_bundle") or os.environ.get("REQUESTS_CA_BUNDLE")
+    if not one_try_within:
+        add_shortcuts(
+            client,
+            service,
+            session.get_credentials(),
+            Settings(CONNECT_SECONDS, READ_SECONDS, ca_file or get_cert_path(True)),
+        )
     return client
 
 
