@@ -38,10 +38,8 @@ handler({}, Context())
 
 
 def seconds(world: World, script: str, environment: dict[str, str]) -> float:
-    """Until the script prints the time, or else until its first poll, of a queue with one message on it."""
+    """Until the script prints the time, or else until its first poll."""
     world.aws.take_usage()
-    if script == POLLING:
-        world.aws.fill(world.retry, numbered(1), ErrorType="Timeout")
     began = time.time()
     command = [sys.executable, "-c", script]
     with subprocess.Popen(command, cwd=ROOT, env=environment, stdout=subprocess.PIPE, text=True) as process:
@@ -61,13 +59,13 @@ def main() -> None:
             os.environ | world.variables | {"PYTHONPYCACHEPREFIX": bytecode, "PYTHONUNBUFFERED": "1"}
         )
         environment.pop("PYTHONDONTWRITEBYTECODE", None)
-        # The first round writes the bytecode.
-        _, *rounds = (
-            [seconds(world, script, environment) for script in (BASELINE, LOADED, POLLING)]
-            for _ in range(ROUNDS + 1)
-        )
-        world.aws.expect(world.source, numbered(1) * (ROUNDS + 1))
-    baseline, loaded, polling = map(median, zip(*rounds, strict=True))
+        rounds, bodies = [], numbered(ROUNDS + 1)
+        for body in bodies:
+            world.aws.fill(world.retry, [body], ErrorType="Timeout")
+            rounds.append([seconds(world, script, environment) for script in (BASELINE, LOADED, POLLING)])
+        world.aws.expect(world.source, bodies)
+    # The first round wrote the bytecode.
+    baseline, loaded, polling = map(median, zip(*rounds[1:], strict=True))
     heading("Cold start")
     row("boto3 and three clients, ms", 1000 * baseline, digits=0)
     row("The drain's imports and three clients, against that", loaded / baseline, at_most(1.5))

@@ -3,6 +3,7 @@
 python -m benchmarks.worker REPORT_FILE baseline RETRY SOURCE | function NAME SECONDS_AHEAD | cli ARGUMENT...
 """
 
+import importlib
 import json
 import resource
 import sys
@@ -27,10 +28,12 @@ def _baseline(retry: str, source: str) -> Callable[[], object]:
 def _function(name: str, seconds_ahead: str = "0") -> Callable[[], object]:
     """The deployed handler, with its logs and metrics."""
     from benchmarks.shifted_clock import ShiftedClock
-    from redriver import handlers, wiring
+
+    handler = importlib.import_module(f"functions.{name}.app").handler
+    from redriver import wiring
 
     wiring.SystemClock = lambda: ShiftedClock(float(seconds_ahead))
-    return lambda: getattr(handlers, f"{name}_handler")({}, Context())
+    return lambda: handler({}, Context())
 
 
 def _cli(*arguments: str) -> Callable[[], object]:

@@ -1,3 +1,6 @@
-from redriver.handlers import worker_handler as handler
+from redriver.collector import starting_up
+
+with starting_up():
+    from redriver.handlers import worker_handler as handler
 
 __all__ = ["handler"]

@@ -5,6 +5,8 @@
 REDRIVER_LAYER_CPU ?= aarch64
 UV ?= $(shell command -v uv)
 TARGET := $(ARTIFACTS_DIR)/python
+# Lambda cannot write bytecode to a layer, and only 3.13 can make it here. A version manager's shim may not run.
+PYTHON_313 ?= $(shell python3.13 -c 'import sys; print(sys.executable)' 2>/dev/null)
 
 ifneq ($(UV),)
 INSTALL := "$(UV)" pip install --python-platform $(REDRIVER_LAYER_CPU)-manylinux_2_34
@@ -22,3 +24,5 @@ build-SharedLayer:
 	rm -rf "$(TARGET)/redriver/cli" "$(TARGET)/redriver/console" "$(TARGET)/redriver/local" \
 		"$(TARGET)/bin" "$(TARGET)/.lock"
 	find "$(TARGET)" -name __pycache__ -prune -exec rm -rf {} +
+	$(if $(PYTHON_313),"$(PYTHON_313)" -m compileall -q -j 0 --invalidation-mode unchecked-hash "$(TARGET)", \
+		@echo "No Python 3.13 was found, so the layer has no bytecode, and cold starts will take longer.")

@@ -73,14 +73,10 @@ def _make_client(
     except ValueError as error:
         raise ConfigError(f"the AWS settings cannot be used: {error}") from error
     client.meta.events.register("before-sign.sqs", _start_a_new_chain)
-    ca_file = session.get_config_variable("ca_bundle") or os.environ.get("REQUESTS_CA_BUNDLE")
     if not one_try_within:
-        add_shortcuts(
-            client,
-            service,
-            session.get_credentials(),
-            Settings(CONNECT_SECONDS, READ_SECONDS, ca_file or get_cert_path(True)),
-        )
+        ca_file = session.get_config_variable("ca_bundle") or os.environ.get("REQUESTS_CA_BUNDLE")
+        settings = Settings(CONNECT_SECONDS, READ_SECONDS, str(ca_file or get_cert_path(True)))
+        add_shortcuts(client, service, session.get_credentials(), settings)
     return client
 
 

@@ -1,8 +1,8 @@
 """Recognising a redrive that comes back without its stamp."""
 
-from dataclasses import replace
 from itertools import pairwise
 
+from redriver.core.copying import replace
 from redriver.core.failure import Failure
 from redriver.core.message import Arrival
 from redriver.core.policy import Policy

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, TypeAlias
 
 from redriver.core.activity_records import Activity
+from redriver.core.copying import PlainFields
 from redriver.core.flow_records import Breaker, Leases, Valve
 from redriver.core.job_records import ActiveJob, ReplayJob
 from redriver.core.keys import REGISTRY, Key, place, shard_of
@@ -22,8 +23,8 @@ Channel: TypeAlias = Literal["parked", "breach", "breaker"]
 EntryState: TypeAlias = Literal["redriving", "held", "released", "parked", "discarded", "replayed"]
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Step:
+@dataclass(frozen=True, kw_only=True)
+class Step(PlainFields):
     """One failure, or one replay, and what became of it."""
 
     entry: str
@@ -47,8 +48,8 @@ class Step:
     run: str | None = None
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Story:
+@dataclass(frozen=True, kw_only=True)
+class Story(PlainFields):
     """A message's counter and its bounded history."""
 
     kind: ClassVar[str] = "story"
@@ -93,8 +94,8 @@ class Story:
         return next((step for step in self.history if step.entry == entry), None)
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Entry:
+@dataclass(frozen=True, kw_only=True)
+class Entry(PlainFields):
     """One arrival or replay that needs an item of its own: to wait, to be listed, or to be known again."""
 
     kind: ClassVar[str] = "entry"
@@ -184,8 +185,8 @@ class OpenRedrive:
     copies: int = 1
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Expected:
+@dataclass(frozen=True, kw_only=True)
+class Expected(PlainFields):
     """The redrives of one fingerprint or identity that have not come back."""
 
     kind: ClassVar[str] = "expected"

@@ -1,9 +1,10 @@
 """Recording what came of leased messages."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from redriver.core import expected
+from redriver.core.copying import replace
 from redriver.core.decide import Count, decide
 from redriver.core.errors import StoreError
 from redriver.core.failure import Failure

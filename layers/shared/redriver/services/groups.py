@@ -1,8 +1,8 @@
 """A group's waiting messages, as a sequence in the base table."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
+from redriver.core.copying import replace
 from redriver.core.errors import ConflictError
 from redriver.core.records import Entry, Group, Slot
 from redriver.services.changes import Changes

@@ -1,7 +1,8 @@
 """The first step of intake: decide each failure of a batch, and record all decisions in one transaction."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
+from redriver.core.copying import replace
 from redriver.core.decide import Count, Decision, decide
 from redriver.core.dialects import sap
 from redriver.core.errors import ConflictError, StoreError

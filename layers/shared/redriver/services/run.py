@@ -12,6 +12,7 @@ from redriver.core.keys import Key
 from redriver.core.policy import Configuration, MqBroker, Retention
 from redriver.core.records import AlertTimer, Lane
 from redriver.ports import Broker, Bucket, Clock, Ledger, Notifier, Target
+from redriver.services import activity
 from redriver.services.changes import Changes, transact
 from redriver.services.gate import Gate
 from redriver.services.signals import Signals
@@ -62,7 +63,9 @@ class Run:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, raised: object, *_: object) -> None:
+        if raised is None and not self.stores_failed:
+            activity.record(self.stack.ledger, self.clock.now(), self.tally.outcomes())
         self._side_calls.shutdown()
         self.gate.close()
         for broker in self._brokers.values():

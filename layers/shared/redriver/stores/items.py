@@ -4,12 +4,12 @@ import json
 import math
 import secrets
 from collections.abc import Mapping
-from dataclasses import replace
 from functools import cache
 from typing import Any, get_args
 
 from pydantic import TypeAdapter, ValidationError
 
+from redriver.core.copying import replace
 from redriver.core.errors import FormatError, NewerFormatError
 from redriver.core.indexes import due_place, listing_place
 from redriver.core.keys import Key
