@@ -1,4 +1,4 @@
-from redriver.collector import starting_up
+from redriver.startup import starting_up
 
 with starting_up():
     from redriver.handlers import receipts_handler as handler

@@ -1,4 +1,4 @@
-"""The one place where adapters are built."""
+"""The one place where adapters are built. What a plain drain does not need is imported when it is used."""
 
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -18,18 +18,16 @@ from redriver.services.config_store import ConfigStore
 from redriver.services.drain import Limits, drain
 from redriver.services.event_source import take_event
 from redriver.services.run import Run, Stack
-from redriver.services.sweep import SweepResult, sweep
 from redriver.services.tally import Tally
 from redriver.stores.dynamodb import DynamoLedger
-from redriver.stores.eraser import AwsEraser
 from redriver.stores.s3 import S3Bucket
 from redriver.stores.secrets import SecretsManager
 from redriver.stores.sns import SnsNotifier
 from redriver.targets.function import FunctionTarget, start_drain, start_worker
-from redriver.targets.http import HttpTarget
 
 if TYPE_CHECKING:
     from redriver.services.account import Account
+    from redriver.services.sweep import SweepResult
 
 # How long an event source's invocation stays for messages that are nearly due.
 EVENT_SECONDS = 5
@@ -94,6 +92,8 @@ class Application:
 
     @cached_property
     def eraser(self) -> Eraser:
+        from redriver.stores.eraser import AwsEraser
+
         table, bucket = map(self.environment.require, ("REDRIVER_TABLE", "REDRIVER_BUCKET"))
         return AwsEraser(self._clients, table, bucket)
 
@@ -130,7 +130,9 @@ class Application:
         with self.start_run() as run:
             return take_event(run, arrivals, limits, lambda: self._configuration_for_run(Tally())), run.tally
 
-    def sweep(self, seconds: float) -> tuple[SweepResult, Tally]:
+    def sweep(self, seconds: float) -> tuple["SweepResult", Tally]:
+        from redriver.services.sweep import sweep
+
         queue = self.environment.require("REDRIVER_RECEIPTS_QUEUE")
         with self.start_run() as run:
             return sweep(run, queue, seconds), run.tally
@@ -145,6 +147,8 @@ class Application:
     def _open_target(self, target: DirectTarget) -> Target:
         if target.kind == "lambda":
             return FunctionTarget(target, self._clients)
+        from redriver.targets.http import HttpTarget
+
         return HttpTarget(target, SecretsManager(self._clients), self.clock)
 
     def _open_broker(self, broker: MqBroker | None) -> Broker:

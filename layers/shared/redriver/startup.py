@@ -1,6 +1,7 @@
-"""Keeping Python's cycle collector from searching, again and again, what is certain to stay."""
+"""Settings for a whole process, which make it start and run faster."""
 
 import gc
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -10,7 +11,9 @@ NEW_OBJECTS_BETWEEN_SEARCHES = 50_000
 
 @contextmanager
 def starting_up() -> Iterator[None]:
-    """For a process's own imports. It changes the whole process, so the SDK never uses it."""
+    """Goes around a process's own imports, which the cycle collector then never searches. Not for the SDK."""
+    # pydantic would read the metadata of every installed package, in search of plugins.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
     gc.disable()
     try:
         yield
