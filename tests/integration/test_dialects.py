@@ -173,3 +173,18 @@ def test_a_pointer_that_a_target_rejects_keeps_its_payload_too(world, s3):
         world.drain()
     assert b"the payload" in world.objects("parked/").values()
     assert world.listed()[0]["reason"].count("a copy of its payload is kept") == 1
+
+
+def test_importing_a_pointer_keeps_its_payload_and_says_what_is_true_here(world, s3):
+    world.orders(payload_buckets="big")
+    reason = "it failed; a copy of its payload is kept beside it"
+    lines = [{"body": POINTER}, {"body": POINTER.replace("k/1", "k/2"), "reason": reason}]
+    result = world.cli(
+        "import", "-", "--interface", "orders", "--yes", input="\n".join(map(json.dumps, lines))
+    )
+    assert result.exit_code == 0, result.output
+    assert sorted(each["reason"] for each in world.listed()) == [
+        "imported from a file; a copy of its payload is kept beside it",
+        "it failed; it holds only a pointer to its payload in S3 (the payload is gone)",
+    ]
+    assert b"the payload" in world.objects("parked/").values()

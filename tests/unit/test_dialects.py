@@ -95,7 +95,13 @@ def test_a_payload_goes_back_as_it_was_written(payload):
     assert Failure(arrival(record(payload))).to_send.body == payload.encode()
 
 
-@pytest.mark.parametrize("fields", [{"origin": "records"}, {"attributes": {"ErrorType": "Timeout"}}])
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"origin": "records"},
+        *({"attributes": {name: "1"}} for name in ("ErrorType", "retry_count", "ErrorMessage")),
+    ],
+)
 def test_a_record_that_a_queues_consumer_failed_goes_back_whole(fields):
     found = arrival(record(), **fields)
     assert Failure(found).to_send == found.message
@@ -119,7 +125,12 @@ def test_no_rule_retries_a_record_without_its_payload(found, reason):
 
 
 @pytest.mark.parametrize(
-    "found", [arrival(record(condition="Success")), arrival(ORDER, {"MT-Reason": "dead-letter"})]
+    "found",
+    [
+        arrival(record(condition="Success")),
+        arrival(ORDER, {"MT-Reason": "dead-letter"}),
+        arrival('{"Entries": []}', dialects.scheduler(f"{dialects.SEND_MESSAGE}Batch")),
+    ],
 )
 def test_what_did_not_fail_parks_unless_a_rule_retries_it(found):
     assert decided(found)[0] == "park"
@@ -295,3 +306,55 @@ def test_activemq_names_the_exception_that_a_listener_threw():
     found = arrival(ORDER, {"dlqDeliveryFailureCause": cause}, origin="orders", transport=moved)
     names = ("ErrorType", "ErrorMessage", "failure.count")
     assert [value(found, name) for name in names] == ["a.b.Full", "a.b.Full: no room", "7"]
+
+
+def test_a_record_with_the_interfaces_own_error_attribute_goes_back_whole():
+    found = arrival(record(), {"Reason": "Timeout"})
+    reading = interfaces(x="source_queue: s, read: {error_type: Reason}")[0].policy.reading
+    assert Failure(found, reading).to_send == found.message
+
+
+@pytest.mark.parametrize("found", [arrival(ORDER, {"sender_id": "shop"}), arrival(sns(sender_id="shop"))])
+def test_the_brokers_names_do_not_hide_a_messages_own(found):
+    found = replace(found, transport={"SenderId": "AIDA", "SequenceNumber": "7"})
+    names = ("sender_id", "senderId", "SenderId", "sequence_number")
+    assert [value(found, name) for name in names] == ["shop", "shop", "AIDA", "7"]
+
+
+def test_a_rule_may_spell_mapping_error_as_the_consumer_does():
+    found = arrival(ORDER, {"error_type": "MAPPING_ERROR"})
+    assert decided(found, rule("error_type: MAPPING_ERROR", "retry"))[0] == "redrive"
+
+
+@pytest.mark.parametrize("found", [arrival(record()), arrival(origin="stranger")])
+def test_ruling_out_one_interface_does_not_choose_the_other(found):
+    candidates = interfaces(stock="source_queue: stock", billing="deliver_to: {lambda: billing}")
+    assert route(Failure(found), candidates) is None
+
+
+@pytest.mark.parametrize("name", ["eventbridge", "scheduler", "lambda-dlq"])
+def test_a_failed_delivery_is_not_blamed_once_the_consumer_has_failed(name):
+    failure = Failure(arrival(ORDER, ON_SQS[name].attributes, origin=dialects.ORDERS_ARN))
+    assert (failure.error_type, failure.error_text) == (None, None)
+
+
+SAP = {"cpi_error": "too slow", "SAP_DataStoreRetries": "9"}
+
+
+@pytest.mark.parametrize(
+    "found", [arrival(sns(**SAP)), arrival(ORDER, SAP | {"request_id": "1", "error_code": "500"})]
+)
+def test_an_sap_failure_is_read_in_any_company(found):
+    failure = Failure(found)
+    assert (failure.error_text, failure.retry_count) == ("too slow", 9)
+
+
+@pytest.mark.parametrize(
+    "found",
+    [
+        arrival("empty message", ON_SQS["nservicebus-unwrapped"].attributes | {"S3BodyKey": "k/1"}),
+        arrival(sns('{"s3BucketName": "big", "s3Key": "k/1"}', ExtendedPayloadSize="11")),
+    ],
+)
+def test_a_pointer_is_known_by_its_attribute(found):
+    assert Failure(found).pointer.key == "k/1"

@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 
 from redriver.core.dialects.bodies import JsonNumber
 from redriver.core.dialects.spelling import folded_name
-from redriver.core.failure import Failure
+from redriver.core.failure import MAPPING_ERROR, Failure, is_mapping_error
 from redriver.core.message import ERROR_TYPE
 from redriver.core.selectors import Selector, as_number
 
@@ -60,8 +60,9 @@ def is_error_type(selector: Selector) -> bool:
 
 
 def plain_type(text: str) -> str:
-    """Error types match whatever their letter case."""
-    return text.strip().lower()
+    """Error types match whatever their letter case, and a rule may spell `MappingError` as a message may."""
+    name = text.strip()
+    return (MAPPING_ERROR if is_mapping_error(name) else name).lower()
 
 
 def _equal(value: str, wanted: str) -> bool:

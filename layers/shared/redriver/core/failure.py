@@ -23,6 +23,8 @@ MAPPING_ERROR = "MappingError"
 MAX_ERROR_TYPE_LENGTH = 1024
 MAX_SPELLINGS = 8
 MAX_NOTES = 8
+# These services write only on a message that is not yet on any consumer's queue.
+_NOT_BY_A_CONSUMER = ("eventbridge", "scheduler", "lambda-dlq")
 _COUNT_DIGITS = len(str(MAX_COUNT))
 
 
@@ -35,7 +37,7 @@ class Failure:
         self.notes: list[str] = []
         self.disputed: set[str] = set()
         """The attributes read so far, by folded name, whose spellings disagree."""
-        self._found = Evidence(arrival, is_pinned=reading.dialect is not None)
+        self._found = Evidence(arrival, reading)
         self.report = report = read_report(self._found, reading.dialect)
         self.dialect = report.dialect
         self.unsendable = report.unsendable
@@ -127,16 +129,17 @@ class Failure:
     def _spelt(self, name: str) -> list[str]:
         """The different values of an attribute, that of the exact spelling first."""
         key, transport, inner = folded_name(name), self.arrival.transport, self.report.attributes
-        # The broker's word comes first: a sender can name an attribute anything.
-        if names := self._brokers_names.get(key):
-            return [transport[names[0]]]
+        # A sender cannot imitate the broker's word. Nor does SQS's SenderId hide a sender's own sender_id.
+        if name in transport:
+            return [transport[name]]
         if names := self._found.names.get(key):
             headers = self.arrival.message.headers
             if len(names) == 1:
                 return [headers[names[0]].text()]
             return _distinct(name, {each: headers[each].text() for each in names})
-        names = self._inner_names.get(key)
-        return _distinct(name, {each: inner[each] for each in names}) if names else []
+        if names := self._inner_names.get(key):
+            return _distinct(name, {each: inner[each] for each in names})
+        return [transport[names[0]]] if (names := self._brokers_names.get(key)) else []
 
     def _own(self, selector: Selector | None) -> list[str]:
         if selector is None:
@@ -150,8 +153,8 @@ class Failure:
         if ERROR_TYPE in arrival.transport:
             # Our own call has just failed, so what the message says is history.
             return (arrival.transport[ERROR_TYPE],), arrival.transport.get(ERROR_MESSAGE)
-        if arrival.origin and self.stamp and self.stamp.generation:
-            # The broker moved a replay as we had sent it, so the rest tells of the failure that was mended.
+        if arrival.origin and (self.dialect in _NOT_BY_A_CONSUMER or (self.stamp and self.stamp.generation)):
+            # The broker moved it as we had sent it, so the rest tells of a failure that is over.
             report = read_report(self._found, "plain")
             return _error_types([report.error_type or ""]), report.error_text
         self.unsafe_to_retry = arrival.unsafe_to_retry or report.unsafe_to_retry
@@ -159,6 +162,8 @@ class Failure:
         if len(types) > 1:
             self._note_disagreement(ERROR_TYPE, list(types))
         texts = self._own(self.reading.error_text) or self._spelt(ERROR_MESSAGE)
+        if not texts and self._inner_names:
+            texts = self._spelt(sap.ERROR_TEXT)
         if not types and report.error_type:
             types = _error_types([report.error_type])
         return types, texts[0] if texts else report.error_text
@@ -200,6 +205,10 @@ class Failure:
         self.note(f"two spellings of {name} disagree" + (f": {quoted}" if name == ERROR_TYPE else ""))
 
 
+def is_mapping_error(name: str) -> bool:
+    return len(name) < 2 * len(MAPPING_ERROR) and folded_name(name) == _MAPPING_ERROR
+
+
 def _distinct(exact: str, values: dict[str, str]) -> list[str]:
     first = [values[exact]] if exact in values else []
     return list(dict.fromkeys([*first, *values.values()]))[:MAX_SPELLINGS]
@@ -210,7 +219,7 @@ def _error_types(texts: list[str]) -> tuple[str, ...]:
     types: dict[str, str] = {}
     for text in texts:
         if name := trimmed(text)[:MAX_ERROR_TYPE_LENGTH]:
-            if len(name) < 2 * len(MAPPING_ERROR) and folded_name(name) == _MAPPING_ERROR:
+            if is_mapping_error(name):
                 types = {_MAPPING_ERROR: MAPPING_ERROR} | types
             else:
                 types.setdefault(name.casefold(), name)

@@ -17,6 +17,7 @@ def route(failure: Failure, candidates: Sequence[Interface]) -> Interface | None
     Each candidate judges the message as it would read it.
     """
     matched, open_to_all, from_origin = [], [], []
+    is_from_elsewhere = False
     for each in candidates:
         as_read = failure.read_as(each.policy.reading)
         is_origin = is_origin_of(as_read, each)
@@ -26,6 +27,8 @@ def route(failure: Failure, candidates: Sequence[Interface]) -> Interface | None
             matched.append(each)
         elif not each.match and is_origin is not False:
             open_to_all.append(each)
+        elif not each.match:
+            is_from_elsewhere = True
     for each in (*matched, *open_to_all):
         if each in from_origin:
             return each
@@ -36,7 +39,8 @@ def route(failure: Failure, candidates: Sequence[Interface]) -> Interface | None
     for each in candidates:
         if failure.stamp and failure.stamp.interface == each.name:
             return each
-    only = open_to_all[0] if len(open_to_all) == 1 else None
+    # That its origin rules out the others does not make it the last one's, which cannot be compared.
+    only = open_to_all[0] if len(open_to_all) == 1 and not is_from_elsewhere else None
     return only if only and not only.shares_with_strangers else None
 
 

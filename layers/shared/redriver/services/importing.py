@@ -16,6 +16,7 @@ from redriver.services import audit, objects
 from redriver.services.books import MAX_REASON_LENGTH, Books, with_error
 from redriver.services.changes import Changes
 from redriver.services.import_file import ImportFile, Numbered, fingerprint
+from redriver.services.payloads import with_payload_kept
 from redriver.services.progress import Progress, quiet, side_by_side
 from redriver.services.recording import MAX_BUSINESS_ID_LENGTH
 from redriver.services.run import Run
@@ -126,7 +127,7 @@ def _entry(run: Run, numbered: Numbered) -> Entry:
     found = {name: failure.value(selector) for name, selector in policy.business_ids.items()}
     business_ids = line.business_ids | {name: value for name, value in found.items() if value}
     tracking_id = line.tracking_id or failure.value(Selector(TRACKING_ID))
-    return Entry(
+    entry = Entry(
         message_id=entry_id,
         interface=line.interface,
         state="parked",
@@ -142,3 +143,4 @@ def _entry(run: Run, numbered: Numbered) -> Entry:
         },
         tracking_id=one_line(tracking_id, MAX_ID_LENGTH) if tracking_id else None,
     )
+    return with_payload_kept(run, entry, failure)

@@ -11,13 +11,16 @@ from redriver.services.books import MAX_REASON_LENGTH
 from redriver.services.run import Run
 
 _ONLY_A_POINTER = "it holds only a pointer to its payload in S3"
+_COPIED = "a copy of its payload is kept beside it"
 
 
 def with_payload_kept(run: Run, entry: Entry, failure: Failure) -> Entry:
     """For an entry about to be stored. If it is a parked pointer, its reason says what became of the copy."""
     if entry.state != "parked" or not (note := _keep(run, entry, failure)):
         return entry
-    reason = f"{one_line(entry.step.reason, MAX_REASON_LENGTH - len(note) - 2)}; {note}"
+    # An imported reason may tell of the copy in another stack.
+    reason = entry.step.reason.removesuffix(f"; {_COPIED}").partition(f"; {_ONLY_A_POINTER}")[0]
+    reason = f"{one_line(reason, MAX_REASON_LENGTH - len(note) - 2)}; {note}"
     return replace(entry, step=replace(entry.step, reason=reason))
 
 
@@ -42,5 +45,5 @@ def _keep(run: Run, entry: Entry, failure: Failure) -> str | None:
             run.tally.error(entry.interface, error)
             why = "the copy failed"
         else:
-            return "a copy of its payload is kept beside it"
+            return _COPIED
     return f"{_ONLY_A_POINTER} ({why})"

@@ -20,8 +20,9 @@ _OF_ATTRIBUTES: tuple[tuple[Dialect, Reader], ...] = (
     ("masstransit", masstransit.read_fault),
     ("nservicebus", nservicebus.read_headers),
     ("spring-amqp", spring.read_republished),
-    ("lambda-dlq", aws_lambda.read_dead_letter),
     ("sap", sap.read_flow),
+    # Last, since anyone may write a request id and an error code.
+    ("lambda-dlq", aws_lambda.read_dead_letter),
 )
 _OF_BODIES: tuple[tuple[Dialect, Reader], ...] = (
     ("lambda-destination", aws_lambda.read_destination),

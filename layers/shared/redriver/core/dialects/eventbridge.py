@@ -25,6 +25,8 @@ def read_scheduler(found: Evidence) -> Report | None:
         report = _with_request(report, found, "MessageBody", "QueueUrl", "queue")
     elif target.endswith(":aws-sdk:lambda:invoke"):
         report = _with_request(report, found, "Payload", "FunctionName", "function")
+    elif ":aws-sdk:" in target:
+        report = replace(report, unsafe_to_retry="its body is the Scheduler's request to an API")
     if (found.text("IS_PAYLOAD_TRUNCATED") or "").strip().lower() == "true":
         return replace(report, unsendable="the Scheduler truncated its payload")
     return report

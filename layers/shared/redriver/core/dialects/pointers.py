@@ -28,7 +28,9 @@ class Pointer:
 
 def find_pointer(found: Evidence, report: Report) -> Pointer | None:
     if report.dialect == "nservicebus":
-        key = report.attributes.get("S3BodyKey") or text_at(found.json, "S3BodyKey")
+        key = (
+            report.attributes.get("S3BodyKey") or found.text("S3BodyKey") or text_at(found.json, "S3BodyKey")
+        )
         return Pointer(None, key) if key else None
     body = report.payload or found.body
     if len(body) > _MAX_POINTER_BYTES or b'"s3Key"' not in body:
@@ -36,7 +38,7 @@ def find_pointer(found: Evidence, report: Report) -> Pointer | None:
     place = parsed(body)
     if text_at(place, 0) in _CLASSES:
         place = node_at(place, [1])
-    elif not any(map(found.has, _MARKS)):
+    elif not any(found.has(each) or each in report.attributes for each in _MARKS):
         return None
     bucket, key = text_at(place, "s3BucketName"), text_at(place, "s3Key")
     return Pointer(bucket, key) if bucket and key else None

@@ -30,5 +30,10 @@ class Reading:
     error_text: Selector | None = None
     retry_count: Selector | None = None
 
+    @property
+    def attribute_names(self) -> list[str]:
+        own = (self.error_type, self.error_text, self.retry_count)
+        return [each.text for each in own if each and each.path is None]
+
 
 AUTOMATIC = Reading()

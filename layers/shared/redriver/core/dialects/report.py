@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from redriver.core.dialects.bodies import parsed
-from redriver.core.dialects.reading import Dialect
+from redriver.core.dialects.reading import Dialect, Reading
 from redriver.core.dialects.spelling import folded_name, spellings
-from redriver.core.message import ERROR_TYPE, STAMP, Arrival, Message
+from redriver.core.message import ERROR_MESSAGE, ERROR_TYPE, RETRY_COUNT, STAMP, Arrival, Message
 
 OriginKind = Literal["queue", "function", "other"]
 _UNREAD = object()
@@ -48,11 +48,11 @@ class Report:
 class Evidence:
     """One arrival, with its attributes found by any spelling and its body parsed at most once."""
 
-    __slots__ = ("_json", "arrival", "body", "is_pinned", "names")
+    __slots__ = ("_json", "arrival", "body", "names", "reading")
 
-    def __init__(self, arrival: Arrival, *, is_pinned: bool = False) -> None:
+    def __init__(self, arrival: Arrival, reading: Reading) -> None:
         self.arrival = arrival
-        self.is_pinned = is_pinned
+        self.reading = reading
         self.body = arrival.message.body
         self.names = spellings(arrival.message.headers)
         self._json: Any = _UNREAD
@@ -66,7 +66,10 @@ class Evidence:
     @property
     def may_unwrap(self) -> bool:
         """A record that a queue's consumer has failed is that consumer's message, and goes back whole."""
-        return self.is_pinned or not (self.arrival.origin or self.has(ERROR_TYPE) or self.has(STAMP))
+        if self.reading.dialect is not None:
+            return True
+        marks = (ERROR_TYPE, ERROR_MESSAGE, RETRY_COUNT, STAMP, *self.reading.attribute_names)
+        return not (self.arrival.origin or any(map(self.has, marks)))
 
     def has(self, name: str) -> bool:
         return folded_name(name) in self.names

@@ -3,8 +3,9 @@
 from redriver.core.dialects.report import Evidence, Origin, Report
 
 RETRY_COUNT = "SAP_DataStoreRetries"
+ERROR_TEXT = "cpi_error"
 MARKS = (
-    "cpi_error",
+    ERROR_TEXT,
     RETRY_COUNT,
     "SAP_ApplicationID",
     "SAP_MessageProcessingLogID",
@@ -20,7 +21,7 @@ def read_flow(found: Evidence) -> Report | None:
     sender = found.text("SAP_Sender")
     return Report(
         "sap",
-        error_text=found.text("cpi_error"),
+        error_text=found.text(ERROR_TEXT),
         count=found.text(RETRY_COUNT) or found.text("SAPJMSRetries"),
         origin=Origin("other", sender) if sender else None,
         # A business number, which several messages may share.

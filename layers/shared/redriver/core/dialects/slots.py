@@ -15,9 +15,5 @@ _WRITTEN: dict[Dialect, tuple[str, ...]] = {
 
 def needed_slots(found: Evidence, dialect: Dialect, reading: Reading) -> tuple[str, ...]:
     """In the spelling that the message has already, since the consumer will write over that."""
-    own = (reading.error_type, reading.error_text, reading.retry_count)
-    names = [
-        *_WRITTEN.get(reading.dialect or dialect, (ERROR_TYPE, RETRY_COUNT)),
-        *(each.text for each in own if each and each.path is None),
-    ]
+    names = [*_WRITTEN.get(reading.dialect or dialect, (ERROR_TYPE, RETRY_COUNT)), *reading.attribute_names]
     return tuple(found.names.get(folded_name(name), (name,))[0] for name in names)
