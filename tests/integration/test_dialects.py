@@ -176,15 +176,17 @@ def test_a_pointer_that_a_target_rejects_keeps_its_payload_too(world, s3):
 
 
 def test_importing_a_pointer_keeps_its_payload_and_says_what_is_true_here(world, s3):
-    world.orders(payload_buckets="big")
+    world.orders(payload_buckets=["big", "missing"])
     reason = "it failed; a copy of its payload is kept beside it"
     lines = [{"body": POINTER}, {"body": POINTER.replace("k/1", "k/2"), "reason": reason}]
+    lines.append({"body": POINTER.replace("big", "missing"), "reason": "last"})
     result = world.cli(
         "import", "-", "--interface", "orders", "--yes", input="\n".join(map(json.dumps, lines))
     )
-    assert result.exit_code == 0, result.output
+    assert (result.exit_code, "bucket missing" in result.stderr) == (0, True), result.output
     assert sorted(each["reason"] for each in world.listed()) == [
         "imported from a file; a copy of its payload is kept beside it",
         "it failed; it holds only a pointer to its payload in S3 (the payload is gone)",
+        "last; it holds only a pointer to its payload in S3 (the copy failed)",
     ]
     assert b"the payload" in world.objects("parked/").values()

@@ -106,6 +106,8 @@ def import_messages(
                 report = importing.count_new(run, lines, bars)
             else:
                 report = importing.park_all(run, lines, by, bars)
+        for problem in run.tally.problems:
+            output.warn(str(problem))
     summary = (
         f"{'would import' if dry_run else 'imported'} {report.imported}, already there {report.already_there}"
     )
