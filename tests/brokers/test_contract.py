@@ -6,6 +6,7 @@ from itertools import count
 
 import pytest
 
+from redriver.aws import Clients
 from redriver.brokers.sqs import SqsBroker
 from redriver.core.message import Header, Message, Outgoing
 from redriver.core.stamp import parse_stamp
@@ -235,6 +236,35 @@ class TestServices:
         flow.world.drain()
 
         assert sorted(without_stamp(flow.take())) == sorted(numbered(45))
+
+
+@pytest.mark.parametrize("is_simulated", [False, True], ids=["sqs", "simulated"])
+def test_a_fifo_queue_drops_a_repeated_id_and_gives_a_group_to_one_reader(world, is_simulated):
+    clients = Fakes(world.clock) if is_simulated else Clients()
+    name = SimulatedRig(clients).queue("q.fifo") if is_simulated else world.queue("q.fifo")
+    broker = SqsBroker(clients, world.clock)
+    queue = broker.describe(name)
+
+    def send(*ids):
+        assert (
+            broker.send(queue, [Outgoing(each, Message(each.encode()), None, each[0]) for each in ids]) == {}
+        )
+
+    def receive():
+        batch = broker.receive(queue, 0)
+        return batch, [each.message.body.decode() for each in batch]
+
+    send("a1", "a2")
+    first, bodies = receive()
+    send("a1", "a3", "b1")
+    other, other_bodies = receive()
+    assert (bodies, other_bodies) == (["a1", "a2"], ["b1"])
+
+    broker.settle([first[0], *other], [])
+    send("a1")
+    world.clock.advance(301)
+    send("a1")
+    assert receive()[1] == ["a2", "a3", "a1"]
 
 
 def test_a_broker_that_is_down_delays_only_its_own_interfaces(world, unused_port):

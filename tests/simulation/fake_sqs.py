@@ -135,7 +135,7 @@ class FakeQueue:
             "ReceiptHandle": f"{stored.id}#{stored.receives}",
             "Body": entry["MessageBody"],
             "MessageAttributes": entry.get("MessageAttributes", {}),
-            "Attributes": system,
+            "Attributes": system | entry.get("System", {}),
         }
 
 

@@ -38,6 +38,8 @@ class Flow:
     keeps_stamp: bool
     keeps_count: bool
     has_event_source: bool = False
+    has_redrive_policy: bool = False
+    """SQS moves what fails, as it was sent."""
 
     @property
     def is_direct(self):
@@ -125,4 +127,6 @@ def _flow(kind, chance):
     if kind == "direct":
         del settings["source_queue"]
     has_event_source = "ordered" not in settings and chance.random() < 0.15
-    return Flow(kind, settings, chance.random() < 0.6, chance.random() < 0.6, has_event_source)
+    keeps_stamp, keeps_count = chance.random() < 0.6, chance.random() < 0.6
+    has_redrive_policy = keeps_stamp and not keeps_count and kind in ("plain", "limited", "fifo")
+    return Flow(kind, settings, keeps_stamp, keeps_count, has_event_source, has_redrive_policy)

@@ -4,8 +4,10 @@ from dataclasses import replace
 
 import pytest
 
-from redriver.core.message import Message, Outgoing, Refusal
+from redriver.core.message import Header, Message, Outgoing, Refusal
+from redriver.core.selection import Selection
 from redriver.local.clock import ManualClock
+from redriver.services.following import replay_here
 from redriver.services.run import Run
 from redriver.services.tally import Tally
 from tests.simulation.scenario import scenario
@@ -73,3 +75,31 @@ def test_a_claim_is_not_sent_in_the_last_seconds_of_its_lease(memory):
     assert len(redrive(memory) + redrive(memory)) == 1
     assert len(leases) == 2
     assert sent_at[0] < leases[1] - 5
+
+
+@pytest.mark.parametrize("seed", [7, 26])
+def test_seeds_in_which_a_replay_shared_its_fingerprint_with_an_open_redrive(seed):
+    plan = scenario(
+        seed, 200, kinds=["plain", "neighbour"], faults=[], actions=["remove interface", "replay"]
+    )
+    assert simulate(replace(plan, waves=(0,))).problems == []
+
+
+def test_a_bare_message_that_came_back_to_a_removed_interface_has_one_budget_after_its_replay(memory):
+    other = ORDERS | {"match": {"Flow": "other"}}
+    both = {"orders": ORDERS | {"match": {"Flow": "orders"}}, "other": other}
+    bare = Message(b"order", {"Flow": Header("String", "orders")})
+    for interfaces in (both, {"other": other}):
+        memory.configure(interfaces=interfaces)
+        memory.broker.put("retry", bare)
+        redrive(memory)
+    memory.configure(interfaces=both)
+    memory.clock.advance(10)
+    with start_run(memory) as run:
+        replay_here(run, Selection())
+
+    deliveries = 0
+    while redrive(memory):
+        deliveries += 1
+        memory.broker.put("retry", bare)
+    assert deliveries == 1 + 3

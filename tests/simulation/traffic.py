@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from redriver.core.message import ERROR_TYPE, RETRY_COUNT, STAMP
 from redriver.core.receipts import TRACKING_ID, Receipt
-from tests.simulation.fake_sqs import MAX_BYTES
+from tests.simulation.fake_sqs import ARN, MAX_BYTES
 from tests.simulation.network import client_error
 from tests.simulation.scenario import KINDS, Flow
 
@@ -170,6 +170,10 @@ class Traffic:
         entry = {"MessageBody": order.body, "MessageAttributes": attributes}
         if failed.group:
             entry |= {"MessageGroupId": failed.group, "MessageDeduplicationId": failed.number}
+        if flow.has_redrive_policy:
+            entry["System"] = {"DeadLetterQueueSourceArn": ARN + flow.settings["source_queue"]}
+            if parent and not failed.group:
+                entry["System"]["SentTimestamp"] = str(int(parent.deliveries[0].at * 1000))
         self._sqs.queues[flow.settings["retry_queue"]].send(entry)
 
     def _on_send(self, queue, entry):
