@@ -190,3 +190,13 @@ def test_importing_a_pointer_keeps_its_payload_and_says_what_is_true_here(world,
         "last; it holds only a pointer to its payload in S3 (the copy failed)",
     ]
     assert b"the payload" in world.objects("parked/").values()
+
+
+def test_restoring_a_pointer_that_a_rule_discarded_keeps_its_payload(world, s3):
+    rules = [{"name": "junk", "when": {"ErrorType": "Junk"}, "then": "discard"}]
+    world.orders(payload_buckets="big", rules=rules)
+    world.fail(POINTER, ErrorType="Junk")
+    world.drain()
+    world.cli("restore", "--all", "--yes")
+    assert world.listed()[0]["reason"] == "rule junk matched; a copy of its payload is kept beside it"
+    assert b"the payload" in world.objects("parked/").values()

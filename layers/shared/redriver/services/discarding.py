@@ -6,6 +6,7 @@ from functools import partial
 
 from redriver.core import documents
 from redriver.core.errors import FormatError, NotFoundError
+from redriver.core.failure import Failure
 from redriver.core.records import Entry, Group, Slot
 from redriver.core.text import iso_time
 from redriver.ports import BATCH_SIZE
@@ -14,6 +15,7 @@ from redriver.services.books import Books, moved, records_of
 from redriver.services.changes import Changes
 from redriver.services.find import batches
 from redriver.services.jobs import Members
+from redriver.services.payloads import with_payload_kept
 from redriver.services.run import Run
 
 BATCHES_AT_ONCE = 8
@@ -52,7 +54,8 @@ def restore(run: Run, by: audit.Operator, members: Members, progress: Progress =
             except (NotFoundError, FormatError) as error:
                 members.left_out[entry.id] = str(error)
                 return None
-            restored = books.keep(restored, arrival, was="discarded")
+            failure = Failure(arrival, run.config.policy(entry.interface).reading)
+            restored = books.keep(with_payload_kept(run, restored, failure), arrival, was="discarded")
         books.changes.objects.update([_marker(restored, "restored")])
         return restored
 
