@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+from benchmarks import prices
 from redriver.local.aws import EmbeddedAws
 from scripts.toolchain import ROOT
 from tests.deploy.in_process import Metric, SampleStack, receipt, receipts_event
@@ -92,8 +93,8 @@ def test_an_idle_stack_pays_for_the_metrics_and_alarms_in_the_cost_estimate(emit
     assert {metric.dimensions for metric in emitted["idle"]} == {STACK_WIDE}
     estimate = (ROOT / "docs" / "deploy.md").read_text()
     metrics, alarms = len(emitted["idle"]), len(ResolvedStack().of_type("AWS::CloudWatch::Alarm"))
-    assert f"| {metrics} metrics | {metrics * 0.3:.2f} |" in estimate
-    assert f"| {alarms} alarms | {alarms * 0.1:.2f} |" in estimate
+    assert f"| {metrics} metrics | {metrics * prices.METRIC:.2f} |" in estimate
+    assert f"| {alarms} alarms | {alarms * prices.ALARM:.2f} |" in estimate
 
 
 def test_workers_and_intake_report_errors_but_do_not_pass_for_a_scheduled_run(emitted):
