@@ -1,3 +1,7 @@
-from redriver.cli.main import main
+from redriver.startup import starting_up
 
-main(prog_name="redriver")
+with starting_up():
+    from redriver.cli.main import main
+
+if __name__ == "__main__":
+    main(prog_name="redriver")
