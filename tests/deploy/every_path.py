@@ -143,7 +143,7 @@ class EveryPath:
             found = stack.cli(READER, "list", "--state", state, "--text", "a")[0]["id"]
             stack.cli(READER, "show", found)
             stack.cli(READER, "explain", found)
-        for command in ("groups", "status", "jobs", "audit", "sla breaches", "sla report"):
+        for command in ("status", "jobs", "audit", "sla breaches", "sla report --interface orders"):
             stack.cli(READER, *command.split())
         stack.cli(READER, "config", "pull")
         stack.cli(READER, "config", "history")
@@ -168,7 +168,7 @@ class EveryPath:
         job = stack.cli(OPERATOR, "replay", "--text", "large", *edit)["id"]
         assert stack.run("drain")["errors"] == 0
         assert stack.cli(READER, "jobs", "show", job, "--watch")["replayed"] == 1
-        group = stack.cli(READER, "groups")[0]
+        group = stack.cli(READER, "groups", "--interface", "orders")[0]
         stack.browse(READER, job_id=job, group_id=group["id"], message_id=group["sample"]["id"])
         moved = (self.folder / "parked.jsonl").read_text().replace('"bad ', '"imported ')
         (self.folder / "new.jsonl").write_text(moved)

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cache
 from types import SimpleNamespace
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -14,6 +15,7 @@ from urllib.parse import unquote, urlsplit
 import pytest
 from werkzeug import Request, Response
 
+from redriver.aws import Clients
 from redriver.cli.session import Session
 from redriver.console.app import create_app
 from redriver.console.backend import Backend
@@ -78,6 +80,8 @@ class Recording:
         patch.setattr(MotoHost, "forward", lambda *given: self._stand_in(given[1]) or forward(*given))
         patch.setattr("redriver.local.gateway.read_call", _read_in_full)
         patch.setattr("redriver.wiring.SystemClock", lambda: world.clock)
+        # New clients for each command would take most of the time.
+        patch.setattr("redriver.cli.session.Clients", cache(Clients))
         # Powertools would take over the logger that other tests in this process listen to.
         patch.setattr("redriver.handlers._logger", lambda: SimpleNamespace(append_keys=dict))
         world.faults.observe(lambda call, phase: phase == "before" and self._calls.append(call))

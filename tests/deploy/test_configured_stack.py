@@ -164,7 +164,8 @@ def test_smoke_makes_a_round_trip_leaves_nothing_and_finds_the_ttl_that_ministac
 ):
     retry, source = stack.outputs["DefaultRetryQueueUrl"], stack.outputs["DefaultSourceQueueUrl"]
     push(stack, tmp_path, smoke={"retry_queue": retry, "source_queue": source, "backoff": "0s"})
-    stack.drain()
+    if not stack.keys("probe/"):
+        stack.drain()
     before = set(stack.keys(""))
 
     with subprocess.Popen(
