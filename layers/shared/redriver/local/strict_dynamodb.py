@@ -1,4 +1,4 @@
-"""DynamoDB's limits and request tokens, and transactions whose cost does not grow with the table."""
+"""DynamoDB's limits and request tokens, and transactions and queries that stay quick as the table grows."""
 
 import base64
 import copy
@@ -37,6 +37,8 @@ class StrictDynamoDb:
                 return _batch_write(call.params, forward, injected)
             case "BatchGetItem":
                 return _batch_get(call.params, forward, injected)
+            case "Query":
+                return _query(dynamodb_backends[ACCOUNT_ID][call.region].tables, call.params, forward)
             case "PutItem":
                 _checked_size(call.params.get("Item", {}))
         return forward(None)
@@ -61,6 +63,28 @@ class StrictDynamoDb:
         if token and reply.status_code == 200:
             self._committed[token] = (now + TOKEN_SECONDS, digest)
         return reply
+
+
+def _query(tables: dict[str, Any], params: Json, forward: Forward) -> Response:
+    """moto sorts the whole table for each query. It is shown only the items that could be in the answer."""
+    table = tables.get(params.get("TableName", ""))
+    values = params.get("ExpressionAttributeValues", {}).values()
+    if table is None or not table.range_key_attr or "KeyConditionExpression" not in params:
+        return forward(None)
+    index = next((each for each in table.all_indexes() if each.name == params.get("IndexName")), table)
+    name = next(key["AttributeName"] for key in index.schema if key["KeyType"] == "HASH")
+    texts = {each.get("S") for each in values}
+    candidates = [
+        item
+        for partition in table.items.values()
+        for item in partition.values()
+        if (key := item.attrs.get(name)) is not None and (key.type != "S" or key.value in texts)
+    ]
+    table.all_items = lambda: sorted(candidates, key=lambda item: (item.hash_key, item.range_key))
+    try:
+        return forward(None)
+    finally:
+        del table.all_items
 
 
 def _atomically(tables: dict[str, Any], actions: list[Json], forward: Forward) -> Response:
