@@ -42,9 +42,9 @@ def serve(
     from redriver.console.server import serving
 
     stop = threading.Event()
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: stop.set())
     with serving(Backend(application, has_local_config=has_local_config, with_fix=with_fix), port) as guard:
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, lambda *_: stop.set())
         session.report({"url": guard.link()}, lambda: output.say(guard.link()))
         output.note("Whoever has this link can act with your credentials. Ctrl-C stops the console.")
         if not no_browser:

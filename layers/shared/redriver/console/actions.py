@@ -8,7 +8,7 @@ from itertools import chain, islice
 from typing import Any
 from urllib.parse import quote, urlencode
 
-from flask import Blueprint, abort, redirect, render_template, request, url_for
+from flask import Blueprint, redirect, render_template, request, url_for
 from werkzeug import Response
 
 from redriver.console import forms
@@ -148,7 +148,10 @@ def confirmation(plan_id: str) -> str:
 
 @routes.get("/confirm/<plan_id>/revise")
 def revise(plan_id: str) -> str:
-    return (backend().plan(plan_id).revise or abort(404))()
+    plan = backend().plan(plan_id)
+    if plan.done or plan.revise is None:
+        raise NotFoundError("this can no longer be changed")
+    return plan.revise()
 
 
 @routes.post("/confirm/<plan_id>")
@@ -204,7 +207,7 @@ def replay_plan(run: Run, members: jobs.Members, options: jobs.Options) -> Plan:
         "Canary": f"{canary.first} first, then {canary.growth} times as many each round. It stops if over "
         f"{canary.tolerance * 100:g}% of a round fail again."
         if canary
-        else "none: all are sent, whatever becomes of the first",
+        else "none" + ": all are sent, whatever becomes of the first" * (len(members) > 1),
         "Rate": f"at most {options.rate:g} a second" if options.rate else "the interface's own limits",
         "Dry run": f"{preview.sendable:,} of {'the first ' * (tried < len(members))}{tried:,} passed",
     }

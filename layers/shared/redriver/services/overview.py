@@ -12,6 +12,7 @@ from redriver.core.records import Entry, cause_id
 from redriver.core.selection import Selection
 from redriver.ports import Total
 from redriver.services import activity, find, lookup
+from redriver.services.causes import shown_cause
 from redriver.services.changes import Changes
 from redriver.services.run import Run
 
@@ -90,8 +91,8 @@ def _screened(run: Run, causes: Sequence[dict[str, Any]]) -> list[dict[str, Any]
     def text(row: dict[str, Any]) -> str:
         policy, cause = run.config.policy(row["interface"]), str(row["cause"])
         samples = find.page(run, Selection(group=row["id"]), size=1).entries if policy.mask else []
-        mask = lookup.mask_for(run.stack, policy, next(iter(samples), None))
-        return mask.text(cause.partition(": ")[0] if mask.hides_errors else cause)
+        sample = next(iter(samples), None)
+        return shown_cause(cause, lookup.mask_for(run.stack, policy, sample), sample)
 
     return [row | {"cause": cause} for row, cause in zip(causes, run.each(text, causes), strict=True)]
 

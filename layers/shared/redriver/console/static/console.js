@@ -45,7 +45,7 @@ async function refresh(region) {
   const response = await fetch(location.href);
   if (!response.ok) throw new Error(response.statusText);
   const page = new DOMParser().parseFromString(await response.text(), "text/html");
-  const fresh = page.querySelector("main").children[[...region.parentNode.children].indexOf(region)];
+  const fresh = page.getElementById("live");
   if (fresh.outerHTML === region.outerHTML || isInUse(region)) return region;
   const focused = all("a, button, summary", region).indexOf(document.activeElement);
   region.replaceWith(fresh);
@@ -59,7 +59,7 @@ function isInUse(region) {
 }
 
 document.addEventListener("DOMContentLoaded", async () => {
-  let region = document.querySelector("[data-live]");
+  let region = byId("live");
   while (region?.dataset.live) {
     await new Promise((resolve) => setTimeout(resolve, region.dataset.live * 1000));
     if (document.hidden) continue;
