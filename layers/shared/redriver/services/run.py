@@ -18,7 +18,7 @@ from redriver.services.gate import Gate
 from redriver.services.signals import Signals
 from redriver.services.tally import Tally
 
-SIDE_CALLS_AT_ONCE = 32
+SIDE_CALLS_AT_ONCE = 96
 ItemT = TypeVar("ItemT")
 ResultT = TypeVar("ResultT")
 

@@ -59,10 +59,12 @@ class DynamoLedger:
     def commit(
         self, writes: Sequence[Write], totals: Mapping[Total, int], notes: Sequence[Record] = ()
     ) -> None:
-        actions: list[Any] = [*map(self._action, writes), *self._additions(totals)]
+        # One for all its items, since each request for random bytes makes the threads change places.
+        revision = items.new_revision()
+        actions: list[Any] = [*(self._action(each, revision) for each in writes), *self._additions(totals)]
         # Notes ride along while there is room, which saves a call.
         room = max(0, MAX_ACTIONS - len(actions)) if actions else 0
-        actions += [{"Put": {"TableName": self._table, "Item": items.to_item(each)}} for each in notes[:room]]
+        actions += [{"Put": {"TableName": self._table, "Item": items.to_item(each, revision)}} for each in notes[:room]]
         for start in range(room, len(notes), MAX_BATCH_WRITES):
             self._put(notes[start : start + MAX_BATCH_WRITES])
         if not actions:
@@ -198,14 +200,14 @@ class DynamoLedger:
                 return
             request["ExclusiveStartKey"] = page["LastEvaluatedKey"]
 
-    def _action(self, write: Write) -> dict[str, Any]:
+    def _action(self, write: Write, revision: str) -> dict[str, Any]:
         action: dict[str, Any] = {"TableName": self._table, "ConditionExpression": "attribute_not_exists(pk)"}
         if write.revision is not None:
             action["ConditionExpression"] = "rev = :rev"
             action["ExpressionAttributeValues"] = {":rev": {"S": write.revision}}
         if write.record is None:
             return {"Delete": action | {"Key": items.key_item(write.key)}}
-        return {"Put": action | {"Item": items.to_item(write.record)}}
+        return {"Put": action | {"Item": items.to_item(write.record, revision)}}
 
     def _additions(self, totals: Mapping[Total, int]) -> Iterator[dict[str, Any]]:
         by_item: dict[Total, dict[str, int]] = defaultdict(dict)

@@ -43,12 +43,16 @@ def list_shard(state: str, shard: int) -> str:
     return f"{state}#{shard}"
 
 
-def to_item(record: Record) -> dict[str, Any]:
+def new_revision() -> str:
+    return secrets.token_hex(6)
+
+
+def to_item(record: Record, revision: str | None = None) -> dict[str, Any]:
     data = _adapter(record.kind).dump_json(record, exclude_none=True, exclude={"payload"})
     item = key_item(record.key) | {
         "v": {"N": str(VERSION)},
         "kind": {"S": record.kind},
-        "rev": {"S": secrets.token_hex(6)},
+        "rev": {"S": revision or new_revision()},
         "data": {"S": data.decode()},
     }
     if expires_at := getattr(record, "expires_at", None):
@@ -67,17 +71,20 @@ def to_item(record: Record) -> dict[str, Any]:
 
 def from_item(item: Item) -> Stored:
     revision = item.get("rev", {}).get("S", "")
-    what = f"the ledger item {' '.join(item_key(item))}"
     try:
         version, kind = int(item["v"]["N"]), item["kind"]["S"]
         if version > VERSION or kind not in _KINDS:
-            return Stored(NewerFormatError(what, version), revision)
+            return Stored(NewerFormatError(_name(item), version), revision)
         record = _adapter(kind).validate_json(item["data"]["S"])
     except (KeyError, ValueError, ValidationError):
-        return Stored(FormatError(f"{what} is damaged"), revision)
+        return Stored(FormatError(f"{_name(item)} is damaged"), revision)
     if isinstance(record, Entry) and "payload" in item:
         record = replace(record, payload=item["payload"]["B"])
     return Stored(record, revision)
+
+
+def _name(item: Item) -> str:
+    return f"the ledger item {' '.join(item_key(item))}"
 
 
 def raw_data(item: Item) -> dict[str, Any] | None:
