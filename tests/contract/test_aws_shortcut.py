@@ -4,28 +4,17 @@ import base64
 import json
 import os
 import re
-import socket
-import ssl
-import threading
 import zlib
 from functools import cache
 
 import pytest
-import trustme
 from botocore.auth import S3SigV4Auth, SigV4Auth
 from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
-from botocore.exceptions import (
-    BotoCoreError,
-    ClientError,
-    ConnectionClosedError,
-    EndpointConnectionError,
-    ReadTimeoutError,
-)
+from botocore.exceptions import BotoCoreError, ClientError
 from botocore.loaders import create_loader
 
 from redriver.aws import Clients
-from redriver.aws.connections import Connections, Settings
 from tests.support.receiver import receiving
 
 CREDENTIALS = Credentials("key", "se/cret", "to+ken=")
@@ -199,60 +188,3 @@ def test_unusual_objects_are_left_to_botocore(server, unusual):
     s3.get_object(**OBJECT | unusual)
 
     assert by_botocore(server) == [True, True]
-
-
-def test_behind_a_proxy_botocore_makes_every_call(server, monkeypatch, unused_port):
-    for name in ("no_proxy", "NO_PROXY"):
-        monkeypatch.delenv(name, raising=False)
-    monkeypatch.setenv("http_proxy", server.url)
-    monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{unused_port}")
-    repeated(server, "dynamodb", "query", {"TableName": "ledger"}, (200, {}, "{}"))()
-
-    assert by_botocore(server) == [True]
-
-
-@pytest.mark.usefixtures("server")
-def test_over_tls_it_trusts_the_authority_that_botocore_does_for_that_host_alone(monkeypatch, tmp_path):
-    authority, tls, ca_file = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), str(tmp_path / "ca.pem")
-    authority.issue_cert("127.0.0.1").configure_cert(tls)
-    authority.cert_pem.write_to_path(ca_file)
-    trustme.CA().cert_pem.write_to_path(other_file := str(tmp_path / "other.pem"))
-    with receiving(lambda _: (200, {}, "{}"), tls) as secure:
-        monkeypatch.setenv("AWS_ENDPOINT_URL", secure.url)
-        monkeypatch.setenv("AWS_CA_BUNDLE", ca_file)
-        repeated(secure, "dynamodb", "query", {"TableName": "ledger"}, (200, {}, "{}"))()
-
-        for url, trusted in (
-            (secure.url, other_file),
-            (secure.url.replace("127.0.0.1", "localhost"), ca_file),
-        ):
-            with pytest.raises(ssl.SSLCertVerificationError):
-                Connections(url, Settings(5, 5, trusted)).send("GET", "/", {}, b"")
-    assert by_botocore(secure) == [False]
-
-
-def exchange(reply, read_seconds=5):
-    """One call to a server that answers with these bytes and hangs up, or never answers."""
-
-    def answer():
-        with listener.accept()[0] as connection:
-            connection.recv(1000)
-            connection.sendall(reply)
-
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        if reply is not None:
-            threading.Thread(target=answer, daemon=True).start()
-        url = f"http://127.0.0.1:{listener.getsockname()[1]}/"
-        return Connections(url, Settings(5, read_seconds, "")).send("GET", "/", {}, b"")
-
-
-def test_a_reply_is_whole_or_an_error_that_botocore_retries(unused_port):
-    chunked = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nab\r\n1\r\nc\r\n"
-    assert exchange(chunked + b"0\r\n\r\n").body == b"abc"
-    for cut_short in (b"", chunked, b"HTTP/1.1 200 OK\r\nContent-Length: 4\r\n\r\nabc"):
-        with pytest.raises(ConnectionClosedError):
-            exchange(cut_short)
-    with pytest.raises(ReadTimeoutError):
-        exchange(None, read_seconds=0.01)
-    with pytest.raises(EndpointConnectionError):
-        Connections(f"http://127.0.0.1:{unused_port}/", Settings(5, 5, "")).send("GET", "/", {}, b"")

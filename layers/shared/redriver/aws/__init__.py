@@ -9,19 +9,15 @@ from typing import Any
 import botocore.session
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
-from botocore.httpsession import get_cert_path
 
-from redriver.aws.connections import Settings
 from redriver.aws.shortcut import add_shortcuts
 from redriver.core.errors import ConfigError, RedriverError
 from redriver.core.text import one_line
 
-CONNECT_SECONDS = 3
-READ_SECONDS = 10
 # botocore's own defaults differ by release, and its 60 s timeout would outlast a lease.
 _CONFIG = Config(
-    connect_timeout=CONNECT_SECONDS,
-    read_timeout=READ_SECONDS,
+    connect_timeout=3,
+    read_timeout=10,
     retries={"mode": "standard", "total_max_attempts": 3},
     max_pool_connections=128,
     parameter_validation=False,
@@ -73,10 +69,7 @@ def _make_client(
     except ValueError as error:
         raise ConfigError(f"the AWS settings cannot be used: {error}") from error
     client.meta.events.register("before-sign.sqs", _start_a_new_chain)
-    if not one_try_within:
-        ca_file = session.get_config_variable("ca_bundle") or os.environ.get("REQUESTS_CA_BUNDLE")
-        settings = Settings(CONNECT_SECONDS, READ_SECONDS, str(ca_file or get_cert_path(True)))
-        add_shortcuts(client, service, session.get_credentials(), settings)
+    add_shortcuts(client, service, session.get_credentials())
     return client
 
 
