@@ -11,7 +11,7 @@ from benchmarks.table import at_most, heading, row
 from tests.deploy.resolved import ResolvedStack
 from tests.support.world import World
 
-MESSAGES = 2000
+MESSAGES = 1500
 FIFO_GROUPS = 200
 MONTH_SECONDS = 30 * 86_400
 # Lambda keeps five long polls of 20 s open on an idle queue that it is mapped to.

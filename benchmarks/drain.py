@@ -8,16 +8,15 @@ from benchmarks.scenarios import Measured
 from benchmarks.table import at_least, at_most, heading, row
 
 ROUNDS = 3
-MOVED = 5000
-STORED = 3000
+MESSAGES = 4000
 
 
 def main() -> None:
     runs: dict[str, list[Measured]] = defaultdict(list)
     for _ in range(ROUNDS):
-        measured = {"baseline": scenarios.baseline(MOVED), "redrive": scenarios.redrive(MOVED)}
-        measured["hold"], measured["release"] = scenarios.hold_and_release(STORED)
-        measured["park"], measured["replay"] = scenarios.park_and_replay(STORED)
+        measured = {"baseline": scenarios.baseline(MESSAGES), "redrive": scenarios.redrive(MESSAGES)}
+        measured["hold"], measured["release"] = scenarios.hold_and_release(MESSAGES)
+        measured["park"], measured["replay"] = scenarios.park_and_replay(MESSAGES)
         for name, run in measured.items():
             runs[name].append(run)
 

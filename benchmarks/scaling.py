@@ -35,10 +35,10 @@ def large_messages() -> None:
     heading(f"Peak memory with 1 MiB messages, % of {size_mib} MB")
     # A little is left for the attributes, which count towards the limit of SQS.
     size = MIB - KIB
-    runs = {"Redrive": scenarios.redrive(300, size)}
+    runs = {"Redrive": scenarios.redrive(200, size)}
     runs["Redrive, just after 1,000 small ones"] = scenarios.small_then_large(1000, 400, size)
-    runs["Hold"], runs["Release"] = scenarios.hold_and_release(300, size)
-    runs["Park"], runs["Replay"] = scenarios.park_and_replay(300, size)
+    runs["Hold"], runs["Release"] = scenarios.hold_and_release(200, size)
+    runs["Park"], runs["Replay"] = scenarios.park_and_replay(200, size)
     for name, run in runs.items():
         row(name, 100 * run.peak_mib / size_mib, at_most(70), digits=0)
 

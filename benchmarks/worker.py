@@ -37,7 +37,10 @@ def _function(name: str, seconds_ahead: str = "0") -> Callable[[], object]:
 
 
 def _cli(*arguments: str) -> Callable[[], object]:
-    from redriver.cli.main import main
+    from redriver.startup import starting_up
+
+    with starting_up():
+        from redriver.cli.main import main
 
     def run() -> None:
         try:

@@ -269,5 +269,5 @@ def _settled(
         sent=part.sent + sum(why == "sent" for _, why in done),
         queued=part.queued + sum(why == "queued" for _, why in done),
         failed=part.failed + len(failures),
-        window=min(MAX_WINDOW, part.window * 2) if is_flowing else part.window,
+        window=min(MAX_WINDOW, part.window * (2 if job.rate else 4)) if is_flowing else part.window,
     )

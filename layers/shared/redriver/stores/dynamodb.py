@@ -64,7 +64,10 @@ class DynamoLedger:
         actions: list[Any] = [*(self._action(each, revision) for each in writes), *self._additions(totals)]
         # Notes ride along while there is room, which saves a call.
         room = max(0, MAX_ACTIONS - len(actions)) if actions else 0
-        actions += [{"Put": {"TableName": self._table, "Item": items.to_item(each, revision)}} for each in notes[:room]]
+        actions += [
+            {"Put": {"TableName": self._table, "Item": items.to_item(each, revision)}}
+            for each in notes[:room]
+        ]
         for start in range(room, len(notes), MAX_BATCH_WRITES):
             self._put(notes[start : start + MAX_BATCH_WRITES])
         if not actions:
