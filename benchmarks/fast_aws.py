@@ -100,9 +100,6 @@ class FastAws(EmbeddedAws):
             count = sum(map(len, found.values()))
             raise AssertionError(f"the {count} messages on {queue} are not the {len(bodies)} expected")
 
-    def stored_bytes(self) -> int:
-        return self._control("StoredBytes")
-
     def take_usage(self) -> Usage:
         """What has been used since this was last called."""
         usage = self._control("TakeUsage")

@@ -50,9 +50,6 @@ class Control:
         messages = self.sqs.queue(request["queue"]).messages.values()
         return [(each.wire["MD5OfBody"], each.group) for each in messages]
 
-    def stored_bytes(self, _: dict) -> int:
-        return self.dynamodb.stored_bytes()
-
     def take_usage(self, _: dict) -> dict:
         counted = {"calls": self.calls, "units": self._units, "moments": self.moments}
         usage = {name: dict(each) for name, each in counted.items()}

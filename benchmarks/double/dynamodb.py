@@ -171,10 +171,6 @@ class DynamoDb:
         self._units["items_read"] += len(items)
         return reply | {"Items": items, "Count": len(items), "ScannedCount": len(items)}
 
-    def stored_bytes(self) -> int:
-        """With the 100 bytes that are billed for each item. Indexes are left out."""
-        return sum(size_of(item) + 100 for item in self._items.values())
-
     def _holds(self, action: dict, key: tuple[str, str]) -> bool:
         condition, item = action.get("ConditionExpression"), self._items.get(key)
         if condition == "attribute_not_exists(pk)":
