@@ -2,13 +2,14 @@ import json
 import os
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 import urllib3
 
 from redriver.core.activity_records import SHARDS, Activity
 from redriver.core.errors import ConflictError, StoreError
-from redriver.services import activity, audit
+from redriver.services import activity, audit, jobs
 from redriver.services.overview import overview
 from tests.support.console import ORIGIN, Console, words
 from tests.support.memory import MemoryLedger
@@ -119,8 +120,21 @@ def test_a_bulk_repair_shows_its_differences_and_goes_where_it_was_sent(world, c
     page = console.post("/replay", first="2", to="other", find="EURO", replace="EUR")
     assert '- "unit": "EURO" + "unit": "EUR"' in words(page)
     assert 'value="EURO"' in console.get(f"{page.request.path}/revise").text
+    confirmed_at = world.clock.now()
     assert "Sent 2 of 2" in words(console.confirm(page))
+    assert world.clock.now() - confirmed_at < jobs.LEASE_SECONDS / 2
     assert (bodies(world.take("other")), len(world.listed())) == (['{"unit": "EUR"}'] * 2, 1)
+
+
+def test_a_deployed_stack_is_started_and_does_the_job_itself(world, console):
+    world.orders()
+    park(world, "a")
+    application, starts = console.backend.application, []
+    application.stack = replace(application.stack, start_drain=lambda: starts.append(1))
+    job = console.confirm(console.post("/replay"))
+    assert ("for a run to take it up" in words(job), starts, world.take()) == (True, [1], [])
+    world.drain()
+    assert (bodies(world.take()), "Sent 1 of 1" in words(console.get(job.request.path))) == (["a"], True)
 
 
 def test_pausing_holds_a_job_which_can_then_be_cancelled(world, console):

@@ -192,11 +192,10 @@ def replay_plan(run: Run, members: jobs.Members, options: jobs.Options) -> Plan:
     preview = jobs.preview(run, members, options, tried)
 
     def apply(run: Run, by: audit.Operator) -> Done:
-        is_here = backend().sends_here
-        job = jobs.create(run, by, members, options, here=is_here)
-        if is_here:
-            backend().work_in_background(run, job)
-        is_started = is_here or following.start_in_stack(run)
+        if backend().sends_here:
+            job, is_started = backend().start_job_here(run, by, members, options), True
+        else:
+            job, is_started = jobs.create(run, by, members, options), following.start_in_stack(run)
         url = url_for("pages.job", job_id=job.id)
         return Done(url, "" if is_started else "The job starts with the next scheduled run.")
 

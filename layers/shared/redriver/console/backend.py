@@ -11,7 +11,7 @@ from flask import current_app, g
 from redriver.core.errors import ConfigError, NotFoundError
 from redriver.core.job_records import ReplayJob
 from redriver.core.policy import Configuration
-from redriver.services import audit, following
+from redriver.services import audit, following, jobs
 from redriver.services.run import Run
 from redriver.services.tally import Tally
 from redriver.wiring import Application
@@ -96,10 +96,15 @@ class Backend:
             raise NotFoundError("this confirmation has expired: choose the messages again")
         return plan
 
-    def work_in_background(self, run: Run, job: ReplayJob) -> None:
+    def start_job_here(
+        self, run: Run, by: audit.Operator, members: jobs.Members, options: jobs.Options
+    ) -> ReplayJob:
         """The job is stored, so the stack takes it over if the console stops."""
-        tally = self.worked_here[job.id] = Tally()
+        tally = Tally()
+        # The run that makes a job holds its lease, so it must be the one that outlives the request.
         own = Run(run.stack, run.config, tally, run.clock.now())
+        job = jobs.create(own, by, members, options, here=True)
+        self.worked_here[job.id] = tally
 
         def work() -> None:
             try:
@@ -111,6 +116,7 @@ class Backend:
         thread = threading.Thread(target=work, name=f"job {job.id}", daemon=True)
         self.threads = [*(each for each in self.threads if each.is_alive()), thread]
         thread.start()
+        return job
 
 
 def backend() -> Backend:
