@@ -67,7 +67,7 @@ def test_the_layer_alone_can_import_a_broker_adapter(build, adapter, tmp_path):
 def test_the_layer_leaves_out_the_cli_and_the_embedded_aws(build):
     packaged = {path.name for path in (build / "SharedLayer" / "python" / "redriver").iterdir()}
     assert "core" in packaged
-    assert not packaged & {"cli", "local"}
+    assert not packaged & {"cli", "console", "local"}
     # Bytecode from the Python that ran the tests would be dead weight.
     assert all(".cpython-313." in path.name for path in (build / "SharedLayer").rglob("*.pyc"))
 

@@ -13,8 +13,6 @@ from redriver.core.errors import ConfigError, FormatError, NotFoundError
 from redriver.core.failure import Failure
 from redriver.core.indexes import cause_lane
 from redriver.core.keys import INDEX_SHARDS, Key, place, places_of
-from redriver.core.masking import Mask
-from redriver.core.policy import Configuration
 from redriver.core.records import Entry, Link, Reference, Story
 from redriver.core.selection import Selection
 from redriver.core.text import digest, escaped
@@ -82,12 +80,6 @@ def rows(run: Run, entries: Sequence[Entry]) -> list[dict[str, Any]]:
 
     has_masks = any(run.config.policy(each.interface).mask for each in entries)
     return run.each(one, entries) if has_masks else list(map(one, entries))
-
-
-def row(config: Configuration, entry: Entry) -> dict[str, Any]:
-    """An entry as it may be shown."""
-    shown = documents.summary(entry) | {"group_id": entry.cause_id if entry.state == "parked" else None}
-    return Mask(config.policy(entry.interface)).fields(shown)
 
 
 def batches(items: Iterable[ItemT], size: int) -> Iterator[list[ItemT]]:
