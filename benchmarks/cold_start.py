@@ -11,12 +11,12 @@ from benchmarks.fast_aws import ROOT, fast_world, numbered
 from benchmarks.table import at_most, heading, row
 from tests.support.world import World
 
-ROUNDS = 9
+ROUNDS = 7
 BASELINE = """
 import boto3, time
 for service in ("sqs", "dynamodb", "s3"):
     boto3.client(service)
-print(time.time(), flush=True)
+print(time.time())
 """
 LOADED = """
 import time
@@ -25,7 +25,7 @@ from redriver.aws import Clients
 clients = Clients()
 for service in ("sqs", "dynamodb", "s3"):
     clients.get(service)
-print(time.time(), flush=True)
+print(time.time())
 """
 POLLING = """
 from functions.drain.app import handler
@@ -42,22 +42,15 @@ def seconds(world: World, script: str, environment: dict[str, str]) -> float:
     world.aws.take_usage()
     began = time.time()
     command = [sys.executable, "-c", script]
-    with subprocess.Popen(command, cwd=ROOT, env=environment, stdout=subprocess.PIPE, text=True) as process:
-        line = process.stdout.readline()
-        if script != POLLING:
-            return float(line) - began
-        if "batch recorded" not in line:
-            raise RuntimeError(f"the drain said {line}")
-        process.kill()
-    return world.aws.take_usage().moments["first receive"] - began
+    done = subprocess.run(command, cwd=ROOT, env=environment, stdout=subprocess.PIPE, check=True)
+    ended = world.aws.take_usage().moments["first receive"] if script == POLLING else float(done.stdout)
+    return ended - began
 
 
 def main() -> None:
     with fast_world() as world, tempfile.TemporaryDirectory() as bytecode:
         world.orders()
-        environment = (
-            os.environ | world.variables | {"PYTHONPYCACHEPREFIX": bytecode, "PYTHONUNBUFFERED": "1"}
-        )
+        environment = os.environ | world.variables | {"PYTHONPYCACHEPREFIX": bytecode}
         environment.pop("PYTHONDONTWRITEBYTECODE", None)
         rounds, bodies = [], numbered(ROUNDS + 1)
         for body in bodies:
