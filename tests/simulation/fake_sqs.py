@@ -38,6 +38,12 @@ class FakeQueue:
     def depth(self):
         return len(self._stored) + self.with_consumer
 
+    @property
+    def age(self):
+        return self._kernel.now - min(
+            (each.sent_at for each in self._stored.values()), default=self._kernel.now
+        )
+
     def send(self, entry):
         """A queue with `on_send` hands each message to that, in place of keeping it."""
         now = self._kernel.now

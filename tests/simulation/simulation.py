@@ -37,6 +37,7 @@ DAY = 86400
 TICK_SECONDS = 60
 DEADLINE_SECONDS = 180
 MAX_HEALING_TICKS = 240
+COUNTER_SECONDS = 900
 VARIABLES = {
     "REDRIVER_TABLE": "table",
     "REDRIVER_BUCKET": "bucket",
@@ -44,7 +45,7 @@ VARIABLES = {
     "REDRIVER_RECEIPTS_QUEUE": RECEIPTS,
     "REDRIVER_WORKER_FUNCTION": "worker",
     # Short, so that records expire while messages still flow.
-    "REDRIVER_COUNTER_RETENTION_DAYS": str(900 / DAY),
+    "REDRIVER_COUNTER_RETENTION_DAYS": str(COUNTER_SECONDS / DAY),
 }
 
 
@@ -90,6 +91,7 @@ class Simulation:
         self.stoppages = defaultdict(list)
         """By the key of a valve or breaker: when it was written, and whether it then excused failures."""
         self.started = Counter()
+        self._expire_from = 0
 
     @contextmanager
     def installed(self):
@@ -193,7 +195,11 @@ class Simulation:
             for _ in range(20 * flow.has_event_source):
                 queue = self.sqs.queues[flow.settings["retry_queue"]]
                 kernel.at(kernel.now + chance.uniform(0, TICK_SECONDS), partial(self._poll, queue))
-        self.table.expire()
+        # Counters must outlast the queues' retention. These are short, so TTL waits for a backlog instead.
+        if any(queue.age > COUNTER_SECONDS / 2 for queue in self.sqs.queues.values()):
+            self._expire_from = kernel.now + DEADLINE_SECONDS
+        if kernel.now >= self._expire_from:
+            self.table.expire()
         self._start_archive()
         kernel.run(kernel.now + TICK_SECONDS)
 
