@@ -7,7 +7,8 @@ from contextlib import closing
 from pathlib import Path
 
 from benchmarks.delay import LOOPBACK, delayed
-from benchmarks.harness import measure_drain, real_time_world
+from benchmarks.fast_aws import fast_world
+from benchmarks.processes import worker
 from redriver.core.message import Outgoing
 from tests.support.activemq import running_activemq
 from tests.support.rabbitmq import running_rabbitmq
@@ -37,23 +38,30 @@ def serial_loop(world: World, retry: str, source: str) -> float:
         return time.monotonic() - began
 
 
+def drain_seconds(world: World) -> float:
+    """From the first read of the ledger to its last write, with logging in but not the closing long poll."""
+    with worker(world, "function", "drain") as drain:
+        world.aws.set_latency(ROUND_TRIP_SECONDS)
+        world.aws.take_usage()
+        drain.start()
+        drain.report()
+    moments = world.aws.take_usage().moments
+    return moments["last transaction"] - moments["first BatchGetItem"]
+
+
 def rate(rig: Rig, port: int, *, serial: bool) -> float:
     messages = LOOPED if serial else DRAINED
     retry, source = rig.queue("retry"), rig.queue("source")
     rig.put(
         retry, [(f"{n:08d}".ljust(1024, "x").encode(), {"ErrorType": "Timeout"}) for n in range(messages)]
     )
-    with real_time_world() as world:
+    with fast_world() as world:
         scheme = "amqp" if rig.engine == "rabbitmq" else "tcp"
         world.use_broker("mq", rig, urls=[f"{scheme}://{LOOPBACK}:{port}"])
         world.configure(
             orders={"broker": "mq", "retry_queue": retry, "source_queue": source, "backoff": "0s"}
         )
-        if serial:
-            seconds = serial_loop(world, retry, source)
-        else:
-            with delayed(int(world.aws.endpoint_url.rpartition(":")[2]), ROUND_TRIP_SECONDS) as aws_port:
-                seconds = measure_drain(world, AWS_ENDPOINT_URL=f"http://{LOOPBACK}:{aws_port}").busy_seconds
+        seconds = serial_loop(world, retry, source) if serial else drain_seconds(world)
     assert len(rig.take_all(source)) == messages
     return messages / seconds
 

@@ -1,4 +1,4 @@
-"""Flow control against real HTTP servers, with worker processes on the embedded AWS."""
+"""Flow control against real HTTP servers, with worker processes on the fast double."""
 
 import os
 import subprocess
@@ -11,7 +11,7 @@ from itertools import pairwise
 
 import yaml
 
-from benchmarks.harness import real_time_world
+from benchmarks.fast_aws import fast_world
 from tests.support.outage import simulate
 from tests.support.receiver import Receiver, Request, receiving
 from tests.support.world import World
@@ -37,7 +37,7 @@ def configure(world: World, receiver: Receiver, interfaces: dict[str, dict], cap
 
 
 def hold(world: World, counts: dict[str, int]) -> None:
-    """Takes the backlog in first, so that the emulator's own CPU does not set the pace."""
+    """Takes the backlog in first, so that every class is waiting from the start."""
     assert world.cli("pause", *counts).exit_code == 0
     for name, count in counts.items():
         world.fail_all((f"{name} {n}" for n in range(count)), queue=name)
@@ -77,7 +77,7 @@ def capped_answer(request: Request) -> int:
 
 
 def cap() -> None:
-    with real_time_world() as world, receiving(capped_answer) as receiver:
+    with fast_world() as world, receiving(capped_answer) as receiver:
         configure(world, receiver, {"orders": {}}, cap=4)
         world.fail_all((f"order {n}" for n in range(2000)), queue="orders")
         with workers(world, 3):
@@ -91,7 +91,7 @@ def cap() -> None:
 
 
 def cap_under_change() -> None:
-    with real_time_world() as world, receiving(capped_answer) as receiver:
+    with fast_world() as world, receiving(capped_answer) as receiver:
         configure(world, receiver, {"orders": {}}, cap=4)
         world.fail_all((f"order {n}" for n in range(1200)), queue="orders")
         # The first worker has the slots by the time the others start, and is the one that is killed.
@@ -113,7 +113,7 @@ def cap_under_change() -> None:
 
 
 def fast_rate(with_slow: bool) -> float:
-    with real_time_world() as world, receiving(slow_answer) as receiver:
+    with fast_world() as world, receiving(slow_answer) as receiver:
         fast = {"seconds": 0.2}
         configure(world, receiver, {"a": fast, "b": fast, "slow": {"seconds": 50 * 0.2}})
         hold(world, {"a": 600, "b": 600, "slow": 600} if with_slow else {"a": 600, "b": 600})
@@ -134,7 +134,7 @@ def isolation() -> None:
 
 
 def priorities() -> None:
-    with real_time_world() as world, receiving(slow_answer) as receiver:
+    with fast_world() as world, receiving(slow_answer) as receiver:
         configure(world, receiver, {name: {"priority": name} for name in CLASSES}, cap=4)
         hold(world, {"high": 1000, "normal": 400, "low": 500})
         with workers(world, 2):

@@ -59,10 +59,27 @@ class Control:
         return usage | {"cpu_seconds": self._cpu_before - before}
 
 
+class Secrets:
+    def __init__(self) -> None:
+        self._texts: dict[str, str] = {}
+
+    def create_secret(self, request: dict) -> dict:
+        self._texts[request["Name"]] = request["SecretString"]
+        return {}
+
+    def get_secret_value(self, request: dict) -> dict:
+        return {"SecretString": self._texts[request["SecretId"]]}
+
+
 class Server:
     def __init__(self) -> None:
         self.control = control = Control()
-        self._services = {"AmazonSQS": control.sqs, "DynamoDB_20120810": control.dynamodb, "Double": control}
+        self._services = {
+            "AmazonSQS": control.sqs,
+            "DynamoDB_20120810": control.dynamodb,
+            "secretsmanager": Secrets(),
+            "Double": control,
+        }
 
     async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         loop = asyncio.get_running_loop()
