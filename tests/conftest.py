@@ -1,14 +1,28 @@
+import gc
 import socket
+from functools import cache
 
 import pytest
+from botocore.loaders import JSONFileLoader
 from hypothesis import settings
 
 from redriver.local.aws import EmbeddedAws
 from redriver.local.clock import ManualClock
+from redriver.startup import NEW_OBJECTS_BETWEEN_SEARCHES
 from tests.support.world import World
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
 settings.load_profile("seeded")
+# Every new botocore session would parse the list of all endpoints again, which is most of a short test.
+_load_file = JSONFileLoader().load_file
+_load_once = cache(_load_file)
+JSONFileLoader.load_file = lambda _, path: (_load_once if path.endswith("endpoints") else _load_file)(path)
+
+
+def pytest_collection_finish():
+    """Keeps the cycle collector from searching all that the tests have imported, again and again."""
+    gc.freeze()
+    gc.set_threshold(NEW_OBJECTS_BETWEEN_SEARCHES)
 
 
 @pytest.fixture(scope="session")

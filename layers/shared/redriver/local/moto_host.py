@@ -10,6 +10,7 @@ from functools import cache
 from typing import Any, ClassVar
 
 import botocore.session
+from moto import backends
 from moto.core.base_backend import AccountSpecificBackend, BackendDict
 from moto.core.model_instances import reset_model_data
 from moto.moto_server.werkzeug_app import DomainDispatcherApplication, create_backend_app
@@ -19,6 +20,7 @@ from werkzeug import Request, Response
 from redriver.local.wire import Json
 
 ACCOUNT_ID = "123456789012"
+_MOTO_MODULES = frozenset(backends.list_of_moto_modules())
 
 # Hands the current request to moto; with other JSON parameters, if any are given.
 Forward = Callable[[Json | None], Response]
@@ -35,6 +37,8 @@ class MotoHost:
         self._set_aside: list[tuple[dict[str, Any], dict[str, Any]]] = []
         # moto lists regions through a session of its own, which an unknown AWS_PROFILE would break.
         AccountSpecificBackend.get_session = _region_catalogue  # type: ignore[assignment]
+        # It would list its own folder for each request.
+        backends.list_of_moto_modules = lambda: _MOTO_MODULES
 
     @contextmanager
     def turn(self) -> Iterator[None]:
