@@ -27,7 +27,7 @@ def work(request, clients):
 
 def main():
     clients = Clients()
-    for service in ("sqs", "dynamodb", "s3", "sns"):
+    for service in ("sqs", "dynamodb", "s3", "sns", "sts"):
         clients.get(service)
     for line in sys.stdin:
         if child := os.fork():

@@ -1,6 +1,7 @@
 """One stack on the embedded AWS, driven as its users would."""
 
 import json
+import os
 from collections import Counter
 from functools import cache
 from types import SimpleNamespace
@@ -25,7 +26,7 @@ from redriver.wiring import Application
 
 
 @cache
-def _clients(endpoint_url):
+def _clients(endpoint_url, region=None):
     return Clients()
 
 
@@ -221,7 +222,10 @@ class World:
     def cli(self, *arguments, **options):
         if isinstance(self.clock, ManualClock):
             self.clock.advance(1)
-        session = Session(clock=self.clock, clients=_clients(self.aws.endpoint_url))
+        session = Session(
+            clock=self.clock,
+            clients=_clients(os.environ.get("AWS_ENDPOINT_URL"), os.environ.get("AWS_DEFAULT_REGION")),
+        )
         return CliRunner().invoke(
             main,
             list(map(str, arguments)),
