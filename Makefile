@@ -7,8 +7,8 @@ FUNCTION ?= drain
 EVENT ?= events/$(FUNCTION).json
 
 export UV_PYTHON_DOWNLOADS := never
-# Tests start many short processes, which would each compile these where Python writes no bytecode.
-export UV_COMPILE_BYTECODE := 1
+# Tests start many short processes, which would each compile all that they import.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: setup demo test test-deploy lint lint-template invoke schema bench soak smoke lock clean
 
