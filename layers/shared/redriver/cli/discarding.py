@@ -44,6 +44,9 @@ def _command(name: str, done: str, state: str, action: Action, text: str) -> cli
             members, count = jobs.choose(run, replace(selection, state=state), first), 0
             if members and not dry_run:
                 confirm(f"{name.capitalize()} {len(members)} {state} messages?", yes or bool(selection.ids))
+            if action is discarding.discard and not dry_run:
+                _finish_interrupted(run, members)
+            if members and not dry_run:
                 with output.progress(name, len(members)) as bar:
                     count = action(run, audit.operator(run.stack, why), members, bar.advance)
         for key, reason in islice(members.left_out.items(), 20):
@@ -54,6 +57,15 @@ def _command(name: str, done: str, state: str, action: Action, text: str) -> cli
         sys.exit(1 if members.left_out else 0)
 
     return command
+
+
+def _finish_interrupted(run: Run, members: jobs.Members) -> None:
+    finished = discarding.finish_interrupted(run, members.selection)
+    for entry in finished:
+        members.left_out.pop(entry.id, None)
+        members.left_out.pop(entry.message_id, None)
+    if finished:
+        output.note(f"Finished an interrupted discard of {len(finished)} messages.")
 
 
 COMMANDS = (

@@ -1,24 +1,29 @@
 """An operator's discard and its undoing, and making held messages due at once."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import compress
 
 from redriver.core import documents
 from redriver.core.errors import FormatError, NotFoundError
 from redriver.core.failure import Failure
 from redriver.core.records import Entry, Group, Slot
+from redriver.core.selection import Selection
 from redriver.core.text import iso_time
 from redriver.ports import BATCH_SIZE
 from redriver.services import audit, groups, objects
 from redriver.services.books import Books, moved, records_of
 from redriver.services.changes import Changes
-from redriver.services.find import batches
+from redriver.services.find import batches, matching
 from redriver.services.jobs import Members
 from redriver.services.payloads import with_payload_kept
 from redriver.services.run import Run
 
 BATCHES_AT_ONCE = 8
+# For more markers than this in one folder, listing it is cheaper than offering each to the bucket.
+MAX_MARKERS_UNLISTED = 100
 Progress = Callable[[int], None]
 
 
@@ -38,6 +43,27 @@ def discard(run: Run, by: audit.Operator, members: Members, progress: Progress =
         return len(changed)
 
     return _apply(run, by, "discard", members, batch, progress)
+
+
+def finish_interrupted(run: Run, selection: Selection) -> list[Entry]:
+    """Writes the markers that an earlier discard of this selection did not live to write.
+
+    It needs no audit record and no lock: a marker only states a move that was recorded and made.
+    """
+    # Discarded messages have no group, and it is cheaper to look at too many than to open each.
+    wider = replace(selection, state="discarded", group=None, attributes=(), text=None)
+    folders: dict[str, list[Entry]] = defaultdict(list)
+    for each in matching(run, wider):
+        # What a rule discarded has made no move, and has no marker.
+        if isinstance(each, Entry) and each.moves:
+            folders[str(each.object_key).rpartition("/")[0] + "/"].append(each)
+    bucket, finished = run.stack.bucket, list[Entry]()
+    for folder, entries in folders.items():
+        known = set(bucket.keys(folder) if len(entries) > MAX_MARKERS_UNLISTED else ())
+        doubtful = [each for each in entries if _marker(each, "discarded")[0] not in known]
+        created = run.each(lambda entry: bucket.create(*_marker(entry, "discarded")), doubtful)
+        finished += compress(doubtful, created)
+    return finished
 
 
 def restore(run: Run, by: audit.Operator, members: Members, progress: Progress = lambda _: None) -> int:
