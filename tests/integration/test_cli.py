@@ -76,6 +76,10 @@ def test_exit_statuses(world, file):
     assert as_json(world.cli("drain", "--json"), 1)["errors"] == 1
     assert "no message has the id" in as_json(world.cli("show", "nope", "--json"), 1)["error"]
     assert "line 4" in as_json(world.cli("--config", file(GOOD % "lots"), "drain", "--json"), 2)["error"]
+    assert "leave out --stack" in as_json(world.cli("--stack", "redriver", "groups", "--json"), 1)["error"]
+    for usage in (("--bogus",), ("bogus",), ("list", "--state", "bogus"), ("sla", "sweep", "--bogus")):
+        assert "bogus" in as_json(world.cli(*usage, "--json"), 2)["error"]
+        assert world.cli(*usage).stdout == ""
     del world.variables["REDRIVER_TABLE"]
     assert "REDRIVER_TABLE is not set" in as_json(world.cli("list", "--json"), 2)["error"]
 

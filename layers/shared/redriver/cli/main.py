@@ -1,6 +1,8 @@
 """The entry point, and the one place where errors become exit statuses."""
 
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import click
@@ -28,12 +30,32 @@ from redriver.core.errors import ConfigError, RedriverError
 
 FAILED = 1
 BAD_USAGE = 2
+_WANTS_JSON = "redriver.wants_json"
+
+
+@contextmanager
+def _refusals_as_json(ctx: click.Context) -> Iterator[None]:
+    """Click prints these on standard error, and chooses the exit status."""
+    try:
+        yield
+    except (click.ClickException, click.Abort) as error:
+        if ctx.meta[_WANTS_JSON]:
+            problem = error.format_message() if isinstance(error, click.ClickException) else "aborted"
+            output.print_json({"error": problem})
+        raise
 
 
 class _Redriver(click.Group):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        # Bad usage can end the parsing before it comes to the option.
+        ctx.meta[_WANTS_JSON] = "--json" in args
+        with _refusals_as_json(ctx):
+            return super().parse_args(ctx, args)
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            return super().invoke(ctx)
+            with _refusals_as_json(ctx):
+                return super().invoke(ctx)
         except (RedriverError, BotoCoreError) as error:
             problem = with_fix(str(error) if isinstance(error, RedriverError) else f"cannot use AWS: {error}")
             output.note(f"error: {problem}")

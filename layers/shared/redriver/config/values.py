@@ -77,7 +77,8 @@ def _selector(text: str) -> str:
 def _name(text: str) -> str:
     if not re.fullmatch(_NAME, text):
         raise ValueError(
-            "expected a name of up to 64 letters, digits, '_', '.' and '-', starting with a letter or digit"
+            "expected a name of up to 64 ASCII letters, digits, '_', '.' and '-', "
+            "starting with a letter or digit"
         )
     return text
 
