@@ -2,12 +2,14 @@
 
 import json
 import re
+from dataclasses import replace
 from types import SimpleNamespace
 
 import botocore.session
 import pytest
 from botocore.stub import Stubber
 
+from redriver.brokers.connecting import Connector
 from redriver.config.file import parse_config
 from redriver.core import access_policies, queue_checks
 from redriver.core.account import (
@@ -21,14 +23,16 @@ from redriver.core.account import (
     Subscription,
 )
 from redriver.core.arn_patterns import is_granted
-from redriver.core.errors import ConfigError
+from redriver.core.errors import BrokerError, ConfigError, NotFoundError
+from redriver.core.findings import Check
 from redriver.core.policy import Interface
 from redriver.core.queue_names import parse_queue
 from redriver.core.text import digest
-from redriver.services import doctor_access, doctor_stack
+from redriver.services import doctor, doctor_access, doctor_stack
 from redriver.services.examination import Examination
 from redriver.services.survey import survey
 from redriver.stores.account import AwsAccount
+from redriver.stores.sns import SnsNotifier
 from scripts.toolchain import ROOT
 
 NOW = 1_800_000_000
@@ -112,6 +116,30 @@ def test_the_adapter_pages_and_knows_a_pending_subscription():
         with pytest.raises(NotAllowedError):
             account.subscriptions("topic")
 
+        left = {"Subscriptions": [pending | {"SubscriptionArn": "Deleted"}]}
+        for _ in range(2):
+            sns.add_response("list_subscriptions_by_topic", left)
+        sns.add_response("subscribe", {})
+        assert account.subscriptions("topic") == []
+        notifier = SnsNotifier(SimpleNamespace(get=clients.get), "topic")
+        assert notifier.subscribe(["ops@example.com"]) == ["ops@example.com"]
+
+        refusal = "The specified queue does not exist or you do not have access to it."
+        sqs.add_client_error("get_queue_url", "AWS.SimpleQueueService.NonExistentQueue", refusal)
+        with pytest.raises(NotFoundError, match="or you may not call sqs:GetQueueUrl on it"):
+            account.queue("orders")
+
+
+def test_the_alarms_of_a_stack_with_a_longer_name_are_not_ours():
+    alarms = [
+        {"AlarmName": f"{stack}-drain-errors", "StateValue": "ALARM", "AlarmActions": [topic]}
+        for stack, topic in (("shop", OUTPUTS["TopicArn"]), ("shop-test", arn("sns", "other")))
+    ]
+    paginator = SimpleNamespace(paginate=lambda **_: [{"MetricAlarms": alarms}])
+    account = AwsAccount(SimpleNamespace(get=lambda *_: SimpleNamespace(get_paginator=lambda _: paginator)))
+    found = doctor_stack.stack_state(replace(exam(), account=account), "shop")
+    assert [each.subject for each in found if each.status == "warning"] == ["shop-drain-errors"]
+
 
 def test_a_webhook_is_named_without_its_path():
     hook = Subscription("https://user:word@chat.example/hook/token", confirmed=True)
@@ -140,6 +168,74 @@ def test_it_is_the_stacks_role_that_needs_the_queue_and_its_key():
     assert found(event_source, QueueFacts(queue.arn)) == [("permission", "problem")]
 
 
+def test_a_key_that_aws_manages_serves_its_own_account_under_any_name():
+    managed = KeyFacts(arn("kms", "key/1"), managed_by_aws=True)
+    for key in ("alias/aws/sqs", "1", managed.arn):
+        for account, expected in (("111111111111", []), ("222222222222", [("key", "problem")])):
+            found = doctor_access.key_access(exam(key=managed), key, arn("sqs", "q", account), ())
+            assert statuses(found) == expected
+
+
+@pytest.mark.parametrize(("key", "resource"), [("alias/shop", "alias/shop"), ("1", "key/1")])
+def test_another_accounts_key_is_looked_for_in_that_account(key, resource):
+    def refuse(name, _):
+        raise NotAllowedError(name)
+
+    examined = replace(exam(), account=SimpleNamespace(key=refuse))
+    *grant, unread = doctor_access.key_access(examined, key, arn("sqs", "q", "222222222222"), ())
+    assert (unread.status, unread.text) == ("not checked", arn("kms", resource, "222222222222"))
+    assert statuses(grant) == [("key", "problem")] * (key == "1")
+
+
+def test_what_a_queues_own_policy_must_allow():
+    def found(account, text, **options):
+        queue = QueueFacts(arn("sqs", "orders", account), policy=text)
+        examined = exam({"QueueArns": queue.arn})
+        return statuses(doctor_access.queue_access(examined, queue, doctor_access.TO_SEND, **options))
+
+    for_a_topic = policy(principal="*", Condition={"ArnEquals": {"aws:SourceArn": arn("sns", "orders")}})
+    assert found("111111111111", for_a_topic) == []
+    assert found("222222222222", for_a_topic) == [("queue policy", "not checked")]
+    without_look_up = policy(Action=doctor_access.TO_SEND)
+    assert found("222222222222", without_look_up) == [("queue policy", "problem")]
+    assert found("222222222222", without_look_up, by_url=True) == []
+
+
+@pytest.mark.parametrize(
+    ("neighbour", "expected"),
+    [
+        ("", []),
+        (", b: {retry_queue: retry, source_queue: b, match: {Kind: b}}", []),
+        (", b: {retry_queue: retry, source_queue: b}", [("other sources", "warning")]),
+    ],
+)
+def test_a_queue_that_dead_letters_to_a_direct_target_needs_its_key_granted(neighbour, expected):
+    text = f"{{version: 1, interfaces: {{a: {{retry_queue: retry, deliver_to: {{lambda: f}}}}{neighbour}}}}}"
+    readers = list(parse_config(text.encode(), "test").configuration.interfaces.values())
+    key, url = KeyFacts(arn("kms", "key/1")), "https://sqs.example/111111111111/shop"
+    queues = {"retry": QueueFacts(arn("sqs", "retry")), url: QueueFacts(arn("sqs", "shop"), key=key.arn)}
+    answers = {"dead_letter_sources": [url], "event_sources": [], "key": key, "key_policy": policy()}
+    found = doctor._sqs(exam({"QueueArns": arn("sqs", "*")}, **answers), queues.get, readers[0], readers)
+    assert statuses(found) == [*expected, ("key", "problem")]
+
+
+@pytest.mark.parametrize(
+    ("secret", "expected"), [("user:word", "problem"), ('{"username": "u", "password": "p"}', "not checked")]
+)
+def test_a_vpc_excuses_a_silent_broker_and_not_a_bad_secret(secret, expected):
+    def time_out(*_):
+        raise TimeoutError("timed out")
+
+    broker = SimpleNamespace(
+        name="mq", engine="rabbitmq", urls=["amqp://127.0.0.1/"], secret="s", ca_pem=None
+    )
+    connector = Connector(broker, SimpleNamespace(read=lambda _: secret), SimpleNamespace(now=lambda: NOW))
+    with pytest.raises(BrokerError) as caught:
+        connector.connect(time_out)
+    finding = doctor._unreachable(exam({"SubnetIds": "subnet-1"}), Check("broker", "mq"), str(caught.value))
+    assert finding.status == expected
+
+
 def test_secrets_and_functions_need_their_parameters():
     secret, function = SecretFacts(arn("secretsmanager", "secret:mq-AbCdEf")), arn("lambda", "function:erp")
     answers = {"secret": secret, "function": FunctionFacts(function + ":7", ROLE)}
@@ -160,6 +256,7 @@ def test_secrets_and_functions_need_their_parameters():
         (policy(principal=ROLE, Action=["SQS:Send*"]), "allowed"),
         (policy(Action="sqs:ReceiveMessage"), "not allowed"),
         (policy("Deny", "*", Condition={"Bool": {"aws:SecureTransport": "false"}}), "not allowed"),
+        (policy("Deny", "*", Condition={"BoolIfExists": {"aws:SecureTransport": [False]}}), "not allowed"),
         (policy("Deny", "*", Condition={"StringNotEquals": {"aws:SourceVpce": "vpce-1"}}), "unsure"),
         (policy("Deny", "arn:aws:iam::111111111111:role/other"), "not allowed"),
         ("[]", "unsure"),

@@ -1,5 +1,6 @@
 """`redriver init` and `doctor`."""
 
+import shlex
 import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -69,8 +70,9 @@ def init(session: Session, file: Path | None, prefix: str, force: bool, dry_run:
         stack = session.stack or "redriver"
         output.say(f"Wrote {path} and {beside}. Interfaces, all in mode observe: {len(interfaces)}.")
         output.say(f"{_OBSERVING}\n\nNext:")
-        output.say(f"  sam build && sam deploy --stack-name {stack} --parameter-overrides file://{beside}")
-        output.say(f"  redriver --stack {stack} config push {path}\n  redriver --stack {stack} doctor")
+        overrides, pushed = shlex.quote(f"file://{beside}"), shlex.quote(str(path))
+        output.say(f"  sam build && sam deploy --stack-name {stack} --parameter-overrides {overrides}")
+        output.say(f"  redriver --stack {stack} config push {pushed}\n  redriver --stack {stack} doctor")
 
     left_out = [each for each in starter.proposals if each.left_out]
     session.report(

@@ -1,6 +1,7 @@
 """Reading a queue's or a key's own policy, as far as that can be done without IAM."""
 
 import json
+import re
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 from typing import Any, Literal
@@ -9,11 +10,14 @@ from redriver.core.account import account_in
 
 Answer = Literal["allowed", "not allowed", "denied", "unsure"]
 # The functions always use TLS, so the usual denial of plain HTTP is not for them.
-_PLAIN_HTTP = '{"bool": {"aws:securetransport": false}}'
+_PLAIN_HTTP = re.compile(r'{"bool(ifexists)?": {"aws:securetransport": \[?"?false"?]?}}', re.IGNORECASE)
 
 
-def answer(policy: str | None, role_arn: str, actions: Sequence[str]) -> Answer:
-    """Conditions are not evaluated: where one could turn the answer, it is "unsure"."""
+def answer(policy: str | None, role_arn: str, actions: Sequence[str], *, must_allow: bool = True) -> Answer:
+    """Conditions are not evaluated: where one could turn the answer, it is "unsure".
+
+    Unless it `must_allow`, the role's own grant is enough, and only a denial counts.
+    """
     try:
         statements = _listed(json.loads(policy or "{}").get("Statement"))
         denials = {each for action in actions for each in _certainty(statements, "Deny", role_arn, action)}
@@ -22,6 +26,8 @@ def answer(policy: str | None, role_arn: str, actions: Sequence[str]) -> Answer:
         return "unsure"
     if denials:
         return "denied" if True in denials else "unsure"
+    if not must_allow:
+        return "allowed"
     if not all(grants):
         return "not allowed"
     return "allowed" if all(True in each for each in grants) else "unsure"
@@ -44,7 +50,7 @@ def _certainty(statements: list[Any], effect: str, role_arn: str, action: str) -
 
 
 def _is_plain_http(statement: Any) -> bool:
-    return json.dumps(statement.get("Condition")).lower().replace('"false"', "false") == _PLAIN_HTTP
+    return bool(_PLAIN_HTTP.fullmatch(json.dumps(statement.get("Condition"))))
 
 
 def _listed(value: Any) -> list[Any]:

@@ -24,14 +24,24 @@ def about_pair(interface: Interface, retry: QueueFacts, source: QueueFacts | Non
         yield from _backlog(Check("backlog", interface.name), interface, retry)
 
 
-def about_sources(retry: QueueFacts, readers: Sequence[Interface], source_urls: Sequence[str]) -> Finding:
-    check = Check("other sources", retry.name)
+def other_sources(readers: Sequence[Interface], source_urls: Sequence[str]) -> list[str]:
     known = (url for url in source_urls for each in readers if may_be_same_queue(each.source_queue, url))
-    strangers = sorted(parse_queue(url).name for url in set(source_urls).difference(known))
-    if not strangers or any(each.target for each in readers):
+    return sorted(set(source_urls).difference(known))
+
+
+def about_sources(retry: QueueFacts, readers: Sequence[Interface], other_urls: Sequence[str]) -> Finding:
+    check, strangers = (
+        Check("other sources", retry.name),
+        ", ".join(parse_queue(url).name for url in other_urls),
+    )
+    if not strangers:
         return check.ok("every queue that dead-letters here has an interface")
+    # As in routing: a direct target takes any queue's messages, unless another interface has no match either.
+    without_match = [each for each in readers if not each.match]
+    if len(without_match) == 1 and without_match[0].target:
+        return check.ok(f"the dead letters of {strangers} go to the target of {without_match[0].name}")
     return check.warning(
-        f"it takes the dead letters of {', '.join(strangers)}, which no interface has as its source; "
+        f"it takes the dead letters of {strangers}, which no interface has as its source; "
         "unless a match claims them, they are parked as (unmatched)",
         "add an interface for each, or give them a dead-letter queue of their own",
     )

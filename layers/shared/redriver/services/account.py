@@ -50,8 +50,8 @@ class Account(Protocol):
 
     def deployment(self, stack: str) -> Deployment: ...
 
-    def firing_alarms(self, prefix: str) -> dict[str, str]:
-        """Descriptions, by name."""
+    def firing_alarms(self, prefix: str, topic_arn: str) -> dict[str, str]:
+        """Descriptions, by name. Only of those that notify the topic: another stack can share the prefix."""
 
     def last_run_at(self, bucket: str) -> float | None:
         """When a drain last proved that the bucket takes writes."""

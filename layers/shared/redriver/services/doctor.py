@@ -30,7 +30,11 @@ from redriver.services.run import Stack
 
 CHECKS_AT_ONCE = 16
 _NO_QUEUE = "create it, or correct its name; a queue in another account or region needs its ARN"
-_REFUSED_LOGIN = re.compile("login was refused|refused the (login|TLS handshake)")
+# These would be the same from inside the stack's VPC.
+_NOT_THE_NETWORK = re.compile(
+    "login was refused|refused the (login|TLS handshake)|certificate verify failed"
+    "|must be a JSON object|is not usable"
+)
 _NO_TABLE = "ResourceNotFoundException"
 _CANNOT_CONNECT = "cannot connect to the broker"
 LoadConfig = Callable[[Callable[[FormatError], None]], Configuration]
@@ -121,7 +125,7 @@ def _sqs(
     def exists(name: str, actions: tuple[str, ...]) -> Findings:
         facts[name] = describe(name)
         yield Check("queue", name).ok("it exists")
-        yield from access.queue_access(exam, facts[name], actions)
+        yield from access.queue_access(exam, facts[name], actions, by_url="://" in name)
 
     for name, actions in ((interface.retry_queue, access.TO_DRAIN), (interface.source_queue, access.TO_SEND)):
         if name:
@@ -133,11 +137,14 @@ def _sqs(
     if interface is not readers[0]:
         return
     account, intake = exam.account, exam.output("IntakeFunctionName")
-    yield from attempt(
-        Check("other sources", retry.name),
-        lambda: [queue_checks.about_sources(retry, readers, account.dead_letter_sources(retry.arn))],
-        _NO_QUEUE,
-    )
+
+    def other_sources() -> Findings:
+        urls = queue_checks.other_sources(readers, account.dead_letter_sources(retry.arn))
+        yield queue_checks.about_sources(retry, readers, urls)
+        for url in urls:
+            yield from access.dead_letter_access(exam, describe(url))
+
+    yield from attempt(Check("other sources", retry.name), other_sources, _NO_QUEUE)
     yield from attempt(
         Check("event source", retry.name),
         lambda: queue_checks.about_event_sources(retry, readers, account.event_sources(retry.arn), intake),
@@ -164,7 +171,7 @@ def _broker(exam: Examination, stack: Stack, settings: MqBroker, interfaces: lis
         mend = (
             "run doctor with credentials that may"
             if isinstance(error, NotAllowedError)
-            else "mend the secret"
+            else "store the broker's login in that secret, as JSON with username and password"
         )
         yield check.not_checked(f"there is no login to try: {error}", mend)
         return
@@ -185,7 +192,7 @@ def _broker(exam: Examination, stack: Stack, settings: MqBroker, interfaces: lis
 
 
 def _unreachable(exam: Examination, check: Check, error: str) -> Finding:
-    if exam.deployment and exam.deployment.listed("SubnetIds") and not _REFUSED_LOGIN.search(error):
+    if exam.deployment and exam.deployment.listed("SubnetIds") and not _NOT_THE_NETWORK.search(error):
         mend = (
             "the functions are in a VPC, and this machine may not be: run doctor there, or watch drain-errors"
         )

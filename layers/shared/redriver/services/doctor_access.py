@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from redriver.core import access_policies
 from redriver.core.account import QueueFacts, account_in, region_in
 from redriver.core.arn_patterns import is_granted
+from redriver.core.errors import EnvironmentFaultError
 from redriver.core.findings import Check, Finding
 from redriver.services.examination import Examination, Findings, attempt, needs_stack
 
@@ -16,9 +17,12 @@ TO_DRAIN = (
 )
 TO_SEND = ("sqs:GetQueueAttributes", "sqs:SendMessage")
 _FOR_QUEUES = ("kms:Decrypt", "kms:GenerateDataKey")
+_TO_READ = ("kms:Decrypt",)
 
 
-def queue_access(exam: Examination, queue: QueueFacts, actions: Sequence[str]) -> Findings:
+def queue_access(
+    exam: Examination, queue: QueueFacts, actions: Sequence[str], *, by_url: bool = False
+) -> Findings:
     check = Check("permission", queue.name)
     if exam.deployment:
         granted = exam.deployment.listed("QueueArns")
@@ -29,34 +33,55 @@ def queue_access(exam: Examination, queue: QueueFacts, actions: Sequence[str]) -
         if actions == TO_DRAIN:
             granted += exam.deployment.listed("EventSourceQueueArn")
         yield _grant(check, queue.arn, granted, "QueueArns")
-        is_foreign = account_in(queue.arn) != account_in(exam.output("TopicArn") or queue.arn)
+        is_foreign = _is_foreign(exam, queue.arn)
+        needed = actions if by_url else ("sqs:GetQueueUrl", *actions)
         if queue.policy or is_foreign:
-            yield _own_policy(exam, Check("queue policy", queue.name), queue.policy, actions, is_foreign)
+            yield _own_policy(exam, Check("queue policy", queue.name), queue.policy, needed, is_foreign)
     else:
         yield needs_stack(Check("permission", "the stack's role"))
     if queue.key:
-        yield from key_access(exam, queue.key, region_in(queue.arn), _FOR_QUEUES)
+        yield from key_access(exam, queue.key, queue.arn, _FOR_QUEUES)
 
 
-def key_access(exam: Examination, key: str, region: str, actions: Sequence[str]) -> Findings:
-    check = Check("key", key)
+def key_access(exam: Examination, key: str, owner_arn: str, actions: Sequence[str]) -> Findings:
+    """`owner_arn` is the queue or secret that is encrypted with it."""
+    check, is_foreign = Check("key", key), _is_foreign(exam, owner_arn)
+    if is_foreign and not key.startswith("arn:"):
+        # KMS would look for a bare id or alias in the caller's account.
+        _, partition, _, region, account, *_ = owner_arn.split(":")
+        key = f"arn:{partition}:kms:{region}:{account}:{key if key.startswith('alias/') else f'key/{key}'}"
+    if is_foreign:
+        if_managed = check.problem(
+            "AWS manages it, so no other account can use it", "encrypt with a customer managed key"
+        )
+    else:
+        if_managed = check.ok("AWS manages it, so it needs no grant")
 
     def look() -> Findings:
-        is_arn = ":key/" in key
-        if is_arn:
-            yield _parameter(exam, check, key, "KmsKeyArns")
-        found = exam.account.key(key, region)
+        try:
+            found = exam.account.key(key, region_in(owner_arn))
+        except EnvironmentFaultError:
+            if ":key/" in key:
+                yield _parameter(exam, check, key, "KmsKeyArns")
+            raise
+        if found.managed_by_aws:
+            yield if_managed
+            return
         if found.state != "Enabled":
             yield check.problem(f"it is {found.state}", "cancel any deletion, and enable it")
-        if not is_arn:
-            yield _parameter(exam, check, found.arn, "KmsKeyArns")
+        yield _parameter(exam, check, found.arn, "KmsKeyArns")
         if exam.deployment:
             policy = exam.account.key_policy(found.arn)
-            yield _own_policy(exam, Check("key policy", key), policy, actions, must_allow=True)
+            yield _own_policy(exam, Check("key policy", check.subject), policy, actions, must_allow=True)
 
     if "alias/aws/" in key:
-        return [check.ok("AWS manages it, so it needs no grant")]
+        return [if_managed]
     return attempt(check, look, "restore the key, or encrypt with another")
+
+
+def dead_letter_access(exam: Examination, source: QueueFacts) -> Findings:
+    """What a redrive policy has moved stays encrypted with the key of the queue that it came from."""
+    return key_access(exam, source.key, source.arn, _TO_READ) if source.key else []
 
 
 def secret_access(exam: Examination, name: str) -> Findings:
@@ -68,7 +93,7 @@ def secret_access(exam: Examination, name: str) -> Findings:
             yield check.problem("it is marked for deletion, and cannot be read", "restore it")
         yield _parameter(exam, check, found.arn, "SecretArns")
         if found.key:
-            yield from key_access(exam, found.key, region_in(found.arn), ("kms:Decrypt",))
+            yield from key_access(exam, found.key, found.arn, _TO_READ)
 
     return attempt(check, look, "create it, or correct its name in the configuration")
 
@@ -88,6 +113,10 @@ def function_access(exam: Examination, name: str) -> Findings:
 def bucket_access(exam: Examination, name: str, own_arn: str) -> Findings:
     arn = ":".join([*own_arn.split(":")[:2], f"s3:::{name}"])
     return [_parameter(exam, Check("payload bucket", name), arn, "PayloadBucketArns")]
+
+
+def _is_foreign(exam: Examination, arn: str) -> bool:
+    return account_in(arn) != account_in(exam.output("TopicArn") or arn)
 
 
 def _parameter(exam: Examination, check: Check, arn: str, parameter: str) -> Finding:
@@ -111,10 +140,10 @@ def _own_policy(
             "the stack's role is not known", "allow yourself lambda:GetFunctionConfiguration"
         )
     wish = f"allows {exam.role_arn} {', '.join(actions)}"
-    match access_policies.answer(policy, exam.role_arn, actions):
+    match access_policies.answer(policy, exam.role_arn, actions, must_allow=must_allow):
         case "denied":
             return check.problem("it denies the stack's role", f"change it, so that it {wish}")
-        case "not allowed" if must_allow:
+        case "not allowed":
             return check.problem("it does not let the stack's role in", f"add a statement that {wish}")
         case "unsure":
             return check.not_checked(

@@ -23,7 +23,7 @@ def stack_state(exam: Examination, name: str | None) -> Findings:
         state = check.ok(f"it is {status}")
 
     def alarms() -> Findings:
-        firing = exam.account.firing_alarms(f"{name}-")
+        firing = exam.account.firing_alarms(f"{name}-", exam.output("TopicArn") or "")
         for alarm, description in firing.items():
             yield Check("alarms", alarm).warning("it is firing", description or "see it in CloudWatch")
         if not firing:

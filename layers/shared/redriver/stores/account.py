@@ -37,7 +37,9 @@ def _asking(action: str, of: str) -> Iterator[None]:
             if any(word in code for word in _DENIED):
                 raise NotAllowedError(f"you may not call {action} on {of}") from error
             if any(word in code for word in _MISSING):
-                raise NotFoundError(f"{of} does not exist") from error
+                # SQS can refuse a caller in these words.
+                unless = f", or you may not call {action} on it" if "not have access" in str(error) else ""
+                raise NotFoundError(f"{of} does not exist{unless}") from error
             raise
 
 
@@ -130,7 +132,11 @@ class AwsAccount:
         with _asking("sns:ListSubscriptionsByTopic", f"the topic {topic_arn}"):
             found = self._all("sns", None, "list_subscriptions_by_topic", "Subscriptions", TopicArn=topic_arn)
         # In place of an ARN, SNS says PendingConfirmation or Deleted.
-        return [Subscription(each["Endpoint"], each["SubscriptionArn"].startswith("arn:")) for each in found]
+        return [
+            Subscription(each["Endpoint"], each["SubscriptionArn"].startswith("arn:"))
+            for each in found
+            if each["SubscriptionArn"] != "Deleted"
+        ]
 
     def deployment(self, stack: str) -> Deployment:
         with _asking("cloudformation:DescribeStacks", f"the stack {stack}"):
@@ -141,11 +147,15 @@ class AwsAccount:
             {each["OutputKey"]: each["OutputValue"] for each in found.get("Outputs", [])},
         )
 
-    def firing_alarms(self, prefix: str) -> dict[str, str]:
+    def firing_alarms(self, prefix: str, topic_arn: str) -> dict[str, str]:
         with _asking("cloudwatch:DescribeAlarms", "this account"):
             request = {"AlarmNamePrefix": prefix, "StateValue": "ALARM"}
             found = self._all("cloudwatch", None, "describe_alarms", "MetricAlarms", **request)
-        firing = (each for each in found if each["StateValue"] == "ALARM")
+        firing = (
+            each
+            for each in found
+            if each["StateValue"] == "ALARM" and topic_arn in each.get("AlarmActions", ())
+        )
         return {each["AlarmName"]: each.get("AlarmDescription", "") for each in firing}
 
     def last_run_at(self, bucket: str) -> float | None:

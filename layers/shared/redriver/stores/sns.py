@@ -48,9 +48,10 @@ class SnsNotifier:
             pages = self._client.get_paginator("list_subscriptions_by_topic").paginate(
                 TopicArn=self._topic_arn
             )
-            new = sorted(
-                set(addresses) - {each["Endpoint"] for page in pages for each in page["Subscriptions"]}
-            )
+            listed = (each for page in pages for each in page["Subscriptions"])
+            # SNS goes on listing an address that has unsubscribed.
+            present = {each["Endpoint"] for each in listed if each["SubscriptionArn"] != "Deleted"}
+            new = sorted(set(addresses) - present)
             for address in new:
                 self._client.subscribe(
                     TopicArn=self._topic_arn,
