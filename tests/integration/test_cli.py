@@ -3,8 +3,10 @@ import os
 import signal
 import subprocess
 import sys
+from functools import partial
 
 import pytest
+from click.testing import CliRunner
 
 from tests.support.world import bodies, figures
 
@@ -68,6 +70,18 @@ def test_message_text_stays_text_in_a_terminal(world):
     shown = world.cli("show", world.listed()[0]["id"]).stdout + world.cli("groups").stdout
     assert r"[bold]x[/nope]\r\x9b2J" in shown
     assert not set(shown) & set("\x1b\x9b\r")
+
+
+def test_output_in_an_encoding_that_lacks_a_character(world, monkeypatch):
+    world.orders()
+    world.push(text := f"# 注文\n{GOOD % 0}")
+    world.fail("注", ErrorType="文")
+    world.drain()
+    monkeypatch.setattr("tests.support.world.CliRunner", partial(CliRunner, charset="cp1252"))
+
+    assert "\\u6587" in world.cli("list").stdout
+    assert "\\u6ce8" in world.cli("show", world.listed()[0]["id"]).stdout
+    assert world.cli("config", "pull").stdout_bytes == text.encode()
 
 
 def test_exit_statuses(world, file):

@@ -79,7 +79,8 @@ def pull(session: Session, revision: int | None) -> None:
     found = store.get(revision) if revision else store.current(_warn)
     if found is None:
         raise NotFoundError("no configuration has been pushed")
-    session.report(_facts(found) | {"text": found.text}, lambda: click.echo(found.text, nl=False))
+    # As bytes, so that the file can be pushed again whatever the locale.
+    session.report(_facts(found) | {"text": found.text}, lambda: click.echo(found.text.encode(), nl=False))
 
 
 @config.command()

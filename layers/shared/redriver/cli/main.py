@@ -77,6 +77,7 @@ def main() -> None:
 
     Exit status: 0 done, 1 something failed, 2 bad usage or configuration.
     """
+    output.spell_out_what_cannot_be_encoded()
     # Commands print a run's problems themselves.
     for name in ("redriver", "pika"):
         logging.getLogger(name).addHandler(logging.NullHandler())

@@ -1,5 +1,6 @@
 """Printing. Text from a message is never markup, and its terminal escapes are spelt out."""
 
+import io
 import json
 import sys
 from collections.abc import Iterable, Iterator, Sequence
@@ -17,6 +18,12 @@ from redriver.core.text import escaped, one_line
 _PIPE_WIDTH = 240
 _DIFF_LINES = 60
 _ID_WIDTHS = {"id": 24, "sample": 24, "group": 10, "job": 20}
+
+
+def spell_out_what_cannot_be_encoded() -> None:
+    """A message can hold any character, and a pipe on Windows, for one, takes few."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 def print_json(value: object) -> None:
