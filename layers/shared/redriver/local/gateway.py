@@ -113,10 +113,6 @@ class Gateway:
                     return self._sqs.answer(call, now, forward, injected)
                 case "dynamodb":
                     return self._dynamodb.answer(call, now, forward, injected)
-                case "cloudformation":
-                    raise ServiceError(
-                        "UnsupportedOperation", "The embedded AWS has no stacks: leave out --stack."
-                    )
                 case "s3":
                     check_s3(call)
                 case "sns":

@@ -17,7 +17,7 @@ from moto.moto_server.werkzeug_app import DomainDispatcherApplication, create_ba
 from moto.s3.models import s3_backends
 from werkzeug import Request, Response
 
-from redriver.local.wire import Json
+from redriver.local.wire import Json, ServiceError
 
 ACCOUNT_ID = "123456789012"
 _MOTO_MODULES = frozenset(backends.list_of_moto_modules())
@@ -59,6 +59,9 @@ class MotoHost:
             reset_model_data()
 
     def forward(self, request: Request, params: Json | None) -> Response:
+        # moto's own CloudFormation needs packages that are not installed.
+        if "/cloudformation/" in request.headers.get("Authorization", ""):
+            raise ServiceError("UnsupportedOperation", "The embedded AWS has no stacks: leave out --stack.")
         body = request.get_data() if params is None else json.dumps(params).encode()
         environ = {
             **request.environ,
