@@ -1,5 +1,6 @@
 """Parked messages by cause. Counts come from the totals, so their cost does not grow with what is parked."""
 
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from itertools import islice
 from typing import Any
@@ -10,6 +11,7 @@ from redriver.core.keys import INDEX_SHARDS, Key
 from redriver.core.masking import HIDDEN, Mask
 from redriver.core.records import Entry, cause_id
 from redriver.core.text import iso_time
+from redriver.ports import Total
 from redriver.services import lookup
 from redriver.services.changes import Changes
 from redriver.services.run import Run
@@ -20,32 +22,38 @@ DETAILED = 100
 def causes(run: Run, interface: str | None = None, *, detailed: int = DETAILED) -> list[dict[str, Any]]:
     """Largest first. The `detailed` largest have their first and last time, and their latest message."""
     names = [interface] if interface else lookup.known_interfaces(run.stack, run.config)
-    counted = sorted(
-        (-count, total.interface, total.cause)
-        for totals in run.each(run.stack.ledger.totals, names)
-        for total, count in totals.items()
-        if total.cause and count > 0
-    )
-    ends = run.each(lambda each: _ends(run, cause_id(*each[1:])), counted[:detailed])
+    counted = ranked(run.each(run.stack.ledger.totals, names))
+    ends = run.each(lambda each: _ends(run, each["id"]), counted[:detailed])
     changes = Changes(run.stack.ledger)
     samples = changes.readable(Entry, (max(each)[1] for each in ends if each))
     by_cause = {each.cause_id: each for each in samples if each.state == "parked"}
 
     def row(position: int) -> dict[str, Any]:
-        negated, name, cause = counted[position]
-        found, sample = ends[position] if position < detailed else [], by_cause.get(cause_id(name, cause))
-        mask = lookup.mask_for(run.stack, run.config.policy(name), sample)
-        return {
-            "id": cause_id(name, cause),
-            "interface": name,
-            "cause": shown_cause(cause, mask, sample),
-            "count": -negated,
+        cause = counted[position]
+        found, sample = ends[position] if position < detailed else [], by_cause.get(cause["id"])
+        mask = lookup.mask_for(run.stack, run.config.policy(cause["interface"]), sample)
+        return cause | {
+            "cause": shown_cause(cause["cause"], mask, sample),
             "first_seen": iso_time(min(found)[0]) if found else None,
             "last_seen": iso_time(max(found)[0]) if found else None,
             "sample": sample and mask.fields(documents.summary(sample)),
         }
 
     return run.each(row, range(len(counted)))
+
+
+def ranked(totals: Iterable[Mapping[Total, int]]) -> list[dict[str, Any]]:
+    """The causes in some interfaces' totals, largest first and not yet masked."""
+    counted = sorted(
+        (-count, total.interface, total.cause)
+        for found in totals
+        for total, count in found.items()
+        if total.cause and count > 0
+    )
+    return [
+        {"id": cause_id(name, cause), "interface": name, "cause": cause, "count": -negated}
+        for negated, name, cause in counted
+    ]
 
 
 def shown_cause(cause: str, mask: Mask, sample: Entry | None) -> str:

@@ -1,25 +1,32 @@
 """Finding messages, without touching a queue."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from redriver.core import documents
 from redriver.core.errors import FormatError, NotFoundError
 from redriver.core.flow_records import Breaker, Valve
 from redriver.core.indexes import STORED_STATES
-from redriver.core.keys import REGISTRY, places_of
+from redriver.core.keys import REGISTRY, Key, places_of
 from redriver.core.masking import Mask
 from redriver.core.message import Arrival
-from redriver.core.policy import UNMATCHED, Configuration, Policy
+from redriver.core.policy import UNMATCHED, Configuration, Interface, Policy
 from redriver.core.records import AlertTimer, Entry, Lane, Step, Story
 from redriver.core.text import iso_time, one_line
+from redriver.ports import Total
 from redriver.services import objects
 from redriver.services.changes import Changes
 from redriver.services.run import Stack
 
 OUTCOMES = ("recovered", "not_seen_again", "in_flight", "held", "parked", "discarded")
+
+
+class Flow(NamedTuple):
+    state: str
+    """`running`, `paused`, `observing`, `breaker open` or `breaker ramping`."""
+    breaker: Breaker | None = None
 
 
 def listed(stack: Stack, state: str, interface: str | None = None) -> Iterator[Entry | FormatError]:
@@ -116,9 +123,13 @@ def state_of(step: Step, now: float) -> str:
 
 
 def counts(stack: Stack, interface: str) -> Counter[str]:
+    return current(stack.ledger.totals(interface), stack.clock.now())
+
+
+def current(totals: Mapping[Total, int], now: float) -> Counter[str]:
     """The ledger's totals, without those by cause and those that have lapsed."""
-    now, found = stack.clock.now(), Counter[str]()
-    for total, count in stack.ledger.totals(interface).items():
+    found = Counter[str]()
+    for total, count in totals.items():
         if not total.cause and (total.until is None or total.until > now):
             found[total.name] += count
     return found
@@ -126,7 +137,7 @@ def counts(stack: Stack, interface: str) -> Counter[str]:
 
 def status(stack: Stack, config: Configuration) -> list[dict[str, Any]]:
     """`taken_in` counts arrivals and the rest count outcomes, so that they agree only if the books do."""
-    rows = []
+    rows, flowing = [], flows(stack, config.interfaces.values())
     for interface in known_interfaces(stack, config):
         found = counts(stack, interface)
         found["not_seen_again"] -= found["in_flight"]
@@ -139,7 +150,7 @@ def status(stack: Stack, config: Configuration) -> list[dict[str, Any]]:
                 "taken_in": taken_in,
                 **{name: found[name] for name in OUTCOMES},
                 "balanced": taken_in == sum(found[name] for name in OUTCOMES),
-                "flow": _flow_state(stack, config, interface),
+                "flow": flowing[interface].state if interface in flowing else None,
                 "came_back": found["returned"],
                 "sla_open": found["sla_open"],
                 "sla_breached": found["sla_breached"],
@@ -148,12 +159,18 @@ def status(stack: Stack, config: Configuration) -> list[dict[str, Any]]:
     return rows
 
 
-def _flow_state(stack: Stack, config: Configuration, name: str) -> str | None:
-    interface, changes = config.interfaces.get(name), Changes(stack.ledger)
-    if interface is None:
-        return None
-    keys = [Valve(name).key, Breaker(interface.breaker_name).key]
-    if any(valve.paused for valve in changes.readable(Valve, keys)):
-        return "paused"
-    tripped = (each.state for each in changes.readable(Breaker, keys) if each.state != "closed")
-    return next((f"breaker {state}" for state in tripped if interface.flow.breaker), "running")
+def flows(stack: Stack, interfaces: Iterable[Interface]) -> dict[str, Flow]:
+    """By name, from one batch of reads."""
+    changes = Changes(stack.ledger)
+    keyed = [(each, [Valve(each.name).key, Breaker(each.breaker_name).key]) for each in interfaces]
+    changes.load(key for _, keys in keyed for key in keys)
+
+    def flow(interface: Interface, keys: list[Key]) -> Flow:
+        breaker = next(iter(changes.readable(Breaker, keys)), None) if interface.flow.breaker else None
+        if any(valve.paused for valve in changes.readable(Valve, keys)):
+            return Flow("paused", breaker)
+        if breaker and breaker.state != "closed":
+            return Flow(f"breaker {breaker.state}", breaker)
+        return Flow("observing" if interface.observes else "running", breaker)
+
+    return {interface.name: flow(interface, keys) for interface, keys in keyed}

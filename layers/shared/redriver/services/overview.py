@@ -1,19 +1,17 @@
 """The state of a whole stack at a glance. What it reads does not grow with what is parked or tracked."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from redriver.core.activity_records import SLOT_SECONDS
-from redriver.core.flow_records import Breaker, Valve
-from redriver.core.keys import Key
-from redriver.core.records import Entry, cause_id
+from redriver.core.flow_records import Breaker
+from redriver.core.records import Entry
 from redriver.core.selection import Selection
 from redriver.ports import Total
 from redriver.services import activity, find, lookup
-from redriver.services.causes import shown_cause
-from redriver.services.changes import Changes
+from redriver.services.causes import ranked, shown_cause
 from redriver.services.run import Run
 
 TOP_CAUSES = 6
@@ -27,7 +25,7 @@ class Standing:
     recent: Counter[str]
     """What its runs did in the span of the history."""
     flow: str
-    """`running`, `paused`, `observing`, `breaker open`, `breaker ramping` or `not configured`."""
+    """The state of a `lookup.Flow`, or `not configured`."""
     breaker: Breaker | None
     has_sla: bool
 
@@ -51,31 +49,18 @@ def overview(run: Run, hours: int = 24) -> Overview:
     totals = dict(zip(names, run.each(run.stack.ledger.totals, names), strict=True))
     step = SLOT_SECONDS * -(-hours * 3600 // (SLOT_SECONDS * MOST_BARS))
     history, recent = _history(run, hours * 3600 // step, step)
-    counted = sorted(
-        (-count, name, total.cause)
-        for name, found in totals.items()
-        for total, count in found.items()
-        if total.cause and count > 0
-    )
-    causes = [
-        {"id": cause_id(name, cause), "interface": name, "cause": cause, "count": -negated}
-        for negated, name, cause in counted[:TOP_CAUSES]
-    ]
-    changes = Changes(run.stack.ledger)
-    changes.load(
-        key for each in run.config.interfaces.values() for key in _flow_keys(each.name, each.breaker_name)
-    )
+    causes, flows = ranked(totals.values()), lookup.flows(run.stack, run.config.interfaces.values())
     standings = [
         Standing(
             name,
-            _current(totals[name], now),
+            lookup.current(totals[name], now),
             recent[name],
-            *_flow(run, changes, name),
+            *flows.get(name, lookup.Flow("not configured")),
             bool(run.config.policy(name).sla.limits),
         )
         for name in names
     ]
-    return Overview(standings, _screened(run, causes), len(counted), history, step)
+    return Overview(standings, _screened(run, causes[:TOP_CAUSES]), len(causes), history, step)
 
 
 def cause_of(run: Run, entry: Entry) -> dict[str, Any]:
@@ -109,28 +94,3 @@ def _history(run: Run, steps: int, step: int) -> tuple[dict[int, Counter[str]], 
                     history[start].update(figures)
                     recent[interface].update(figures)
     return history, recent
-
-
-def _current(totals: Mapping[Total, int], now: float) -> Counter[str]:
-    found = Counter[str]()
-    for total, count in totals.items():
-        if not total.cause and (total.until is None or total.until > now):
-            found[total.name] += count
-    return found
-
-
-def _flow_keys(name: str, breaker_name: str) -> list[Key]:
-    return [Valve(name).key, Breaker(breaker_name).key]
-
-
-def _flow(run: Run, changes: Changes, name: str) -> tuple[str, Breaker | None]:
-    interface = run.config.interfaces.get(name)
-    if interface is None:
-        return "not configured", None
-    keys = _flow_keys(name, interface.breaker_name)
-    breaker = next(iter(changes.readable(Breaker, keys)), None) if interface.flow.breaker else None
-    if any(valve.paused for valve in changes.readable(Valve, keys)):
-        return "paused", breaker
-    if breaker and breaker.state != "closed":
-        return f"breaker {breaker.state}", breaker
-    return "observing" if interface.observes else "running", breaker
