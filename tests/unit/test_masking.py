@@ -78,3 +78,27 @@ def test_a_frameworks_wrapping_and_its_error_text_are_masked_too():
 
     assert base64.b64decode(json.loads(shown.body)["Body"]) == b'{"customer":{"email":"***"},"order":"shown"}'
     assert "oops" not in repr(shown)
+
+
+@pytest.mark.parametrize(
+    ("body", "quoted"),
+    [
+        ('{"owner": "Zeb \\"Q\\" Müller"}', 'Zeb \\"Q\\" M\\u00fcller'),
+        ('{"owner": "Zeb \\"Q\\" Müller"}', 'Zeb \\"Q\\" Müller'),
+        ('{"owner": "Zeb & Co"}', "Zeb &amp; Co"),
+        ("<owner>Zeb &amp; Co</owner>", "Zeb & Co"),
+    ],
+)
+def test_a_masked_value_is_hidden_where_an_error_quotes_it_escaped(body, quoted):
+    mask = mask_of("$.owner")
+    mask.message(Message(body.encode(), {}))
+    assert mask.error(f"bad: {quoted}.") == "bad: ***."
+
+
+def test_a_preview_hides_a_short_masked_value_that_the_edit_moves():
+    def shown_after(old, new):
+        body = b'{"cvv":"737","plane":"737-800"}'
+        return mask_of("$.cvv").edited(Message(body, {}), Message(body.replace(old, new), {}))[1].body
+
+    assert b"737" not in shown_after(b"cvv", b"code")
+    assert shown_after(b"800", b"900") == b'{"cvv":"***","plane":"737-900"}'

@@ -1,6 +1,8 @@
 """Hiding configured fields on display. Where in doubt it hides more."""
 
 import base64
+import html
+import json
 import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -52,10 +54,23 @@ class Mask:
             body = self.text(body.decode()).encode()
         return replace(message, body=body, headers=headers, group=message.group and self.text(message.group))
 
+    def edited(self, before: Message, after: Message) -> tuple[Message, Message]:
+        """An edit can move a value that is too short for `text` out from under its mask."""
+        before, after = self.message(before), self.message(after)
+        short = sorted(value for value in self._values if 0 < len(value) < MIN_QUOTED_LENGTH)
+        for value in short[:MAX_QUOTED_VALUES]:
+            word = re.compile(rb"(?<!\w)%b(?!\w)" % re.escape(value.encode(errors="replace")))
+            if len(word.findall(after.body)) > len(word.findall(before.body)):
+                before, after = (
+                    replace(each, body=word.sub(HIDDEN.encode(), each.body)) for each in (before, after)
+                )
+        return before, after
+
     def text(self, text: str) -> str:
         quotable = (value for value in self._values if len(value) >= MIN_QUOTED_LENGTH)
         for value in sorted(quotable, key=len, reverse=True)[:MAX_QUOTED_VALUES]:
-            text = text.replace(value, HIDDEN)
+            for spelling in _spellings(value):
+                text = text.replace(spelling, HIDDEN)
         return text
 
     def fields(self, fields: Mapping[str, Any]) -> dict[str, Any]:
@@ -135,6 +150,16 @@ class Mask:
             for pattern in (element, rf'(\s{tag}\s*=\s*")([^"]*)', rf"(\s{tag}\s*=\s*')([^']*)"):
                 text = re.sub(pattern, hide, text, flags=re.DOTALL | re.IGNORECASE)
         return text
+
+
+def _spellings(value: str) -> list[str]:
+    """As JSON, XML and a Python error would write it, longest first."""
+    if value.isascii() and value.isalnum():
+        return [value]
+    plain = html.unescape(value)
+    found = {value, plain, html.escape(value, quote=False), repr(value)[1:-1]}
+    found.update(json.dumps(value, ensure_ascii=each)[1:-1] for each in (True, False))
+    return sorted((each for each in found if len(each) >= MIN_QUOTED_LENGTH), key=lambda e: (-len(e), e))
 
 
 def _plain(name: str) -> str:
