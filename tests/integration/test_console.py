@@ -2,14 +2,18 @@ import json
 import os
 import subprocess
 import sys
+import threading
 from dataclasses import replace
 
 import pytest
 import urllib3
 
+from redriver.console.tasks import StoppedError, Task
 from redriver.core.activity_records import SHARDS, Activity
 from redriver.core.errors import ConflictError, StoreError
-from redriver.services import activity, audit, jobs
+from redriver.core.selection import Selection
+from redriver.local.demo_console import repeating
+from redriver.services import activity, audit, discarding, jobs, lookup
 from redriver.services.overview import overview
 from tests.support.console import ORIGIN, Console, words
 from tests.support.memory import MemoryLedger
@@ -66,6 +70,11 @@ def test_empty_states_and_faults_say_what_to_do(world, console, monkeypatch):
         "/audit": "No audit record",
         "/messages/nope": "No message has the id 'nope'",
         "/confirm/nope": "expired",
+        "/working/nope": "no longer known",
+        "/messages/nope/edit": "Not found",
+        "/audit?after=%00": "not a place to go on from",
+        "/search?interface=odrers": "odrers (unknown)",
+        "/groups?interface=odrers": "Nothing is parked on odrers",
     }.items():
         assert expected in words(console.get(path)), path
     for fields, expected in (
@@ -77,7 +86,8 @@ def test_empty_states_and_faults_say_what_to_do(world, console, monkeypatch):
     ):
         page = console.post("/replay", **fields)
         assert (page.status_code, expected in words(page)) == (400, True), fields
-    assert 'value="fast"' in console.post("/replay", rate="fast").text
+    page = console.post("/replay", rate="fast", error_type="Timeout*")
+    assert ('value="fast"' in page.text, "with error type Timeout*" in words(page)) == (True, True)
 
     def expired(_):
         raise StoreError("cannot read the table: ExpiredTokenException")
@@ -92,6 +102,7 @@ def test_a_change_acts_once_and_on_the_set_that_was_confirmed(world, console):
     first = park(world, "a", "b")
     page = console.post("/discard", error_type="Mapping*", back="//other.example/")
     assert "Discard 2 messages?" in words(page)
+    assert "all parked messages with error type Mapping*" in words(page)
     assert (len(park(world, "late")), audited(world)) == (3, set())
 
     result = console.confirm(page, why="junk")
@@ -105,6 +116,62 @@ def test_a_change_acts_once_and_on_the_set_that_was_confirmed(world, console):
     stale = console.post("/discard")
     world.clock.advance(3600)
     assert (console.confirm(stale).status_code, len(world.listed())) == (404, 2)
+
+
+def test_a_long_discard_shows_its_progress_and_can_be_stopped_or_tried_again(world, console, monkeypatch):
+    def held_up(*arguments):
+        """Lets the test look on between batches."""
+        changed = change(*arguments)
+        steps.wait()
+        steps.wait()
+        return changed
+
+    def post(path):
+        return console.client.post(
+            ORIGIN + path, data={"csrf": console.guard.csrf}, headers={"Origin": ORIGIN}
+        ).location
+
+    world.orders()
+    park(world, *"abcde")
+    page, steps, change = console.post("/discard", back="/jobs"), threading.Barrier(2), discarding._change
+    monkeypatch.setattr(discarding, "BATCH_SIZE", 1)
+    monkeypatch.setattr(discarding, "BATCHES_AT_ONCE", 1)
+    monkeypatch.setattr(discarding, "_change", held_up)
+    console.backend.patience_seconds = 0
+    progress = post(page.request.path)
+    for _ in range(3):
+        steps.wait()
+    assert "1 of 5 dealt with" in words(console.get(progress))
+    assert "Discard 5 messages is under way" in words(console.get("/jobs"))
+    assert post(page.request.path) == console.get(page.request.path).location == progress
+    assert post(f"{progress}/stop") == progress
+    steps.wait()
+    console.backend.tasks.get(progress.rpartition("/")[2]).over.wait()
+    assert "Discard 5 messages has ended" in words(console.get("/jobs"))
+    result = words(console.followed(console.get(progress)))
+    assert ("stopped after 2 of 5 messages" in result, "has ended" in result) == (True, False)
+    assert (len(world.listed()), audited(world)) == (3, {("discard", None), ("cancel", None)})
+
+    monkeypatch.setattr(discarding, "_change", change)
+    console.backend.patience_seconds = None
+    page, puts = console.post("/discard"), iter([False, False])
+    world.faults.fail_calls("PutObject", "ExpiredToken", 400, when=lambda _: next(puts, True))
+    failed = console.confirm(page)
+    assert (failed.status_code, f'href="{page.request.path}">Try again' in failed.text) == (503, True)
+    assert "broke off after 1 " in words(failed)
+    world.faults.clear()
+    assert "Discarded 1 message. 2 had moved on" in words(console.confirm(page))
+    markers = [key for key in world.application.bucket.keys("") if key.endswith(".discarded.json")]
+    assert (world.listed(), len(markers)) == ([], 5)
+
+
+def test_a_search_for_members_counts_what_it_examines_and_can_be_stopped(world):
+    world.orders()
+    park(world, "a", "b")
+    task = Task(title="", back="/", started_at=0, is_stopping=True)
+    with world.application.start_run() as run, pytest.raises(StoppedError):
+        jobs.choose(run, Selection(text="nowhere"), on_examined=task.advance)
+    assert task.done == 2
 
 
 def test_a_bulk_repair_shows_its_differences_and_goes_where_it_was_sent(world, console):
@@ -168,8 +235,8 @@ def test_masks_hold_on_every_page_until_an_audited_reveal(world, console):
     for page in (
         *map(console.get, paths),
         console.post("/replay", find="A-1", replace="A-2"),
+        console.post("/replay", find="owner", replace="name"),
         console.post("/discard"),
-        console.post(edit),
     ):
         assert (page.status_code, "MappingError" in page.text) == (200, True), page.request.path
         assert "Zebedee" not in page.text, page.request.path
@@ -177,8 +244,13 @@ def test_masks_hold_on_every_page_until_an_audited_reveal(world, console):
 
     assert "Zebedee" in console.confirm(console.post(f"/messages/{message}/reveal"), why="fix").text
     assert audited(world) == {("reveal", "fix")}
-    world.clock.advance(3600)
+    world.clock.advance(1200)
+    revise = console.post(edit, body='{"owner": "Zebedee"}').request.path + "/revise"
+    assert "Zebedee" in console.get(revise).text
+    world.clock.advance(1200)
     assert console.get(edit).status_code == 303
+    for page in (console.get(revise), console.post(edit)):
+        assert ("unmask it again" in words(page), "Zebedee" in page.text) == (True, False)
 
 
 def test_the_overview_counts_outcomes_and_attainment_at_a_fixed_cost(world):
@@ -207,6 +279,27 @@ def test_the_overview_counts_outcomes_and_attainment_at_a_fixed_cost(world):
     assert found.standings[0].recent == expected
     assert sum(each["parked"] for each in found.history.values()) == found.causes[0]["count"] == 12
     assert cost == empty_cost
+
+
+def test_status_and_the_overview_agree_that_an_interface_only_observes(world):
+    world.orders(mode="observe")
+    with world.application.start_run() as run:
+        assert (
+            lookup.status(run.stack, run.config)[0]["flow"] == overview(run).standings[0].flow == "observing"
+        )
+
+
+def test_the_demo_keeps_at_a_chore_that_has_failed():
+    told, is_repeated = [], threading.Event()
+
+    def chore():
+        if not told:
+            raise StoreError("not yet")
+        is_repeated.set()
+
+    with repeating([(0, chore)], told.append):
+        is_repeated.wait()
+    assert [each.endswith("tried again: not yet") for each in told] == [True]
 
 
 @pytest.mark.parametrize(("error", "tries"), [(ConflictError, SHARDS), (StoreError, 1)])

@@ -17,7 +17,7 @@ def words(response):
 
 class Console:
     def __init__(self, world, **settings):
-        self.backend = Backend(world.application, with_fix=with_fix, **settings)
+        self.backend = Backend(world.application, with_fix=with_fix, patience_seconds=None, **settings)
         self.guard = Guard(8765)
         self.app = create_app(self.backend, self.guard)
         self.client = self.app.test_client()
@@ -32,7 +32,10 @@ class Console:
         response = self.client.post(ORIGIN + path, data=data, headers={"Origin": ORIGIN})
         for thread in self.backend.threads:
             thread.join()
-        return self.get(response.location) if response.location else response
+        return self.followed(response)
+
+    def followed(self, response):
+        return self.followed(self.get(response.location)) if response.location else response
 
     def confirm(self, page, **fields):
         assert page.request.path.startswith("/confirm/"), words(page)

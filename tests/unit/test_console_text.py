@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from redriver.console import bodies, charts
-from redriver.console.display import spelt_out
+from redriver.console.display import MAX_LINE_LENGTH, cut_to_changes, prose, spelt_out
 from redriver.console.line_ends import MAX_COMPARED_LINES, restored
 
 
@@ -65,6 +65,22 @@ def test_binary_is_hex_and_big_bodies_are_cut():
 
 def test_marks_that_mislead_are_spelt_out():
     assert spelt_out("a\u202eb\u200f\x1b\ud800\r\n") == "a\\u202eb\\u200f\\x1b\\ud800\\r\n"
+
+
+def test_only_a_command_in_backticks_becomes_code():
+    assert (
+        prose("no id 'a`<b>'; `redriver list` has")
+        == "No id &#39;a`&lt;b&gt;&#39;; <code>redriver list</code> has"
+    )
+
+
+def test_a_diff_shows_a_change_deep_in_a_long_line():
+    long = "x" * 3 * MAX_LINE_LENGTH
+    lines = cut_to_changes([f" {long}", "-a", f"-{long}EURO{long}", "+b", f"+{long}EUR{long}", ""])
+    assert (lines[1], lines[3], lines[5]) == ("-a", "+b", "")
+    assert re.fullmatch("-…x+EUROx+…", lines[2])
+    assert re.fullmatch(r"\+…x+EURx+…", lines[4])
+    assert max(map(len, lines)) <= MAX_LINE_LENGTH + 3
 
 
 @given(st.integers(0, 10**9), st.integers(0, 10**9))

@@ -42,7 +42,8 @@ def serve(
     from redriver.console.server import serving
 
     stop = threading.Event()
-    with serving(Backend(application, has_local_config=has_local_config, with_fix=with_fix), port) as guard:
+    backend = Backend(application, has_local_config=has_local_config, with_fix=with_fix)
+    with serving(backend, port) as guard:
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: stop.set())
         session.report({"url": guard.link()}, lambda: output.say(guard.link()))
@@ -51,6 +52,13 @@ def serve(
             # A text browser would not return.
             threading.Thread(target=webbrowser.open, args=(guard.link(single_use=True),), daemon=True).start()
         stop.wait()
+    # A second Ctrl-C ends the wait.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    for task in backend.tasks.stop_all():
+        output.note(f"Waiting for a safe place to stop: {task.title}.")
+        task.over.wait()
+        if task.total and task.done < task.total:
+            output.note(f"warning: it was stopped after {task.done:,}. The rest are as they were.")
 
 
 COMMANDS = (console,)

@@ -1,20 +1,22 @@
-"""Every change takes two POSTs: one fixes and previews it as a plan, and one carries that plan out."""
+"""The first step of every change: fixing it as a plan, which changes nothing."""
 
 import re
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from itertools import chain, islice
 from typing import Any
 from urllib.parse import quote, urlencode
 
-from flask import Blueprint, redirect, render_template, request, url_for
+from flask import Blueprint, render_template, request, url_for
+from flask.typing import ResponseReturnValue
 from werkzeug import Response
 
-from redriver.console import forms
+from redriver.console import forms, working
 from redriver.console.backend import Done, Plan, backend, current_run
+from redriver.console.confirming import propose
 from redriver.console.display import counted
-from redriver.core.errors import ConfigError, NotFoundError, RedriverError
+from redriver.console.tasks import StoppedError, Task
+from redriver.core.errors import ConfigError, RedriverError
 from redriver.core.records import Entry
 from redriver.services import audit, breakers, discarding, find, following, jobs, lookup
 from redriver.services.changes import Changes
@@ -23,8 +25,9 @@ from redriver.services.run import Run
 
 routes = Blueprint("actions", __name__)
 ROWS_SHOWN = 5
+CHOOSING = "Finding the messages"
 TRIED, TRIED_WITH_AN_EDIT = 20, 200
-_Move = Callable[[Run, audit.Operator, jobs.Members], int]
+_Move = Callable[[Run, audit.Operator, jobs.Members, Callable[[int], None]], int]
 # The state that it applies to, what it does, the word for having done it, and a note.
 _MOVES: dict[str, tuple[str, _Move, str, str]] = {
     "discard": (
@@ -39,34 +42,58 @@ _MOVES: dict[str, tuple[str, _Move, str, str]] = {
 
 
 @routes.post("/replay")
-def replay() -> Response | tuple[str, int]:
+def replay() -> ResponseReturnValue:
+    return working.look(CHOOSING, _back(), _propose_replay)
+
+
+def _propose_replay(task: Task) -> ResponseReturnValue:
     run, form = current_run(), request.form
     chosen = forms.filters(form) | {"scope": form.get("scope", "")}
+    asked = forms.described(form, "parked")
     revise = partial(
-        render_template, "replay.html", form=form, chosen=chosen, back=_back(), targets=run.config.interfaces
+        render_template,
+        "replay.html",
+        form=form,
+        chosen=chosen,
+        asked=asked,
+        back=_back(),
+        targets=run.config.interfaces,
     )
     selection = forms.selection(form, run.clock.now(), "parked")
     try:
-        options = forms.options(form)
-        plan = replay_plan(run, jobs.choose(run, selection, forms.first(form), by_id=("discarded",)), options)
+        options, first = forms.options(form), forms.first(form)
+        members = jobs.choose(run, selection, first, by_id=("discarded",), on_examined=task.advance)
+        plan = replay_plan(run, members, options)
     except ConfigError as error:
         return revise(problem=str(error)), 400
-    plan.revise = revise
+    plan.revise, plan.facts = revise, _asked_for("parked") | plan.facts
     return propose(plan)
 
 
 @routes.post("/<any(discard, restore, release):action>")
-def move(action: str) -> Response:
-    run, (state, act, done, note) = current_run(), _MOVES[action]
-    members = jobs.choose(
-        run, forms.selection(request.form, run.clock.now(), state), forms.first(request.form)
-    )
-    back = _back()
+def move(action: str) -> ResponseReturnValue:
+    return working.look(CHOOSING, _back(), partial(_propose_move, action))
 
-    def apply(run: Run, by: audit.Operator) -> Done:
-        count = act(run, by, members)
+
+def _propose_move(action: str, choosing: Task) -> Response:
+    run, back, (state, act, done, note) = current_run(), _back(), _MOVES[action]
+    selection = forms.selection(request.form, run.clock.now(), state)
+    members = jobs.choose(run, selection, forms.first(request.form), on_examined=choosing.advance)
+
+    def apply(run: Run, by: audit.Operator, task: Task) -> Done:
+        try:
+            count = act(run, by, members, task.advance)
+        except StoppedError:
+            audit.record(run.stack, by, "cancel", {"action": action, "after": task.done, "of": len(members)})
+            where = f"{task.done:,} of {counted(len(members), 'message')}"
+            return Done(
+                back, f"The {action} was stopped after {where}. The rest stay {state}.", is_whole=False
+            )
+        if action == "discard" and count < len(members):
+            # An earlier try may have broken off between the table and the bucket.
+            discarding.finish_interrupted(run, selection)
         rest = f" {len(members) - count:,} had moved on, or could not be read." * (count < len(members))
-        return Done(back, f"{done} {counted(count, 'message')}.{rest}")
+        return Done(back, f"{done} {counted(count, 'message')}.{rest}", is_whole=not rest)
 
     title = f"{action.capitalize()} {counted(len(members), 'message')}"
     return propose(
@@ -75,7 +102,8 @@ def move(action: str) -> Response:
             button=title,
             back=back,
             apply=apply if members else None,
-            facts={"Messages": _by_interface(members)},
+            size=len(members),
+            facts=_asked_for(state) | {"Messages": _by_interface(members)},
             notes=[note],
             rows=_rows(run, members),
             failures=members.left_out,
@@ -89,7 +117,7 @@ def flow(action: str) -> Response:
     names = [each.name for each in breakers.interfaces_named(current_run(), [request.form["interface"]])]
     back, title = _back(), f"{action.capitalize()} {', '.join(names)}"
 
-    def apply(run: Run, by: audit.Operator) -> Done:
+    def apply(run: Run, by: audit.Operator, _: Task) -> Done:
         audit.record(run.stack, by, action, {"interfaces": names})
         breakers.set_paused(run, names, paused=action == "pause")
         return Done(back, f"{action.capitalize()}d {', '.join(names)}.")
@@ -108,7 +136,7 @@ def flow(action: str) -> Response:
 def cancel(job_id: str) -> Response:
     view, back = jobs.view(jobs.get(current_run().stack, job_id)), url_for("pages.job", job_id=job_id)
 
-    def apply(run: Run, by: audit.Operator) -> Done:
+    def apply(run: Run, by: audit.Operator, _: Task) -> Done:
         jobs.cancel(run, by, job_id)
         return Done(back, "The job is cancelled.")
 
@@ -128,7 +156,7 @@ def resend() -> Response:
     # With no operator it only checks that the message can be sent.
     send(current_run(), None)
 
-    def apply(run: Run, by: audit.Operator) -> Done:
+    def apply(run: Run, by: audit.Operator, _: Task) -> Done:
         entry = send(run, by)
         if entry and entry.state == "parked":
             raise RedriverError(f"it was parked as {entry.id}: {entry.step.reason}")
@@ -141,49 +169,10 @@ def resend() -> Response:
     return propose(plan)
 
 
-@routes.get("/confirm/<plan_id>")
-def confirmation(plan_id: str) -> str:
-    return render_template("confirm.html", plan=backend().plan(plan_id), plan_id=plan_id)
-
-
-@routes.get("/confirm/<plan_id>/revise")
-def revise(plan_id: str) -> str:
-    plan = backend().plan(plan_id)
-    if plan.done or plan.revise is None:
-        raise NotFoundError("this can no longer be changed")
-    return plan.revise()
-
-
-@routes.post("/confirm/<plan_id>")
-def confirm(plan_id: str) -> Response:
-    plan, run = backend().plan(plan_id), current_run()
-    # A second click waits for the first, and then does nothing more.
-    with plan.lock:
-        if plan.apply is None:
-            raise RedriverError("there is nothing to do")
-        plan.done = plan.done or plan.apply(
-            run, audit.operator(run.stack, request.form.get("why", "").strip())
-        )
-    url = plan.done.url
-    return redirect(f"{url}{'&' if '?' in url else '?'}done={plan_id}" if plan.done.notice else url, 303)
-
-
-def notice() -> str:
-    """Taken from the plan and not from the address, so that a link cannot put words on a page."""
-    with suppress(NotFoundError):
-        if done := backend().plan(request.args.get("done", "")).done:
-            return done.notice
-    return ""
-
-
 def here() -> str:
     """Where a form on this page comes back to."""
     query = urlencode([(name, value) for name, value in request.args.items() if value and name != "done"])
     return quote(request.path) + f"?{query}" * bool(query)
-
-
-def propose(plan: Plan) -> Response:
-    return redirect(url_for("actions.confirmation", plan_id=backend().keep(plan)), 303)
 
 
 def replay_plan(run: Run, members: jobs.Members, options: jobs.Options) -> Plan:
@@ -191,7 +180,7 @@ def replay_plan(run: Run, members: jobs.Members, options: jobs.Options) -> Plan:
     tried = min(len(members), TRIED_WITH_AN_EDIT if options.edit else TRIED)
     preview = jobs.preview(run, members, options, tried)
 
-    def apply(run: Run, by: audit.Operator) -> Done:
+    def apply(run: Run, by: audit.Operator, _: Task) -> Done:
         if backend().sends_here:
             job, is_started = backend().start_job_here(run, by, members, options), True
         else:
@@ -221,6 +210,13 @@ def replay_plan(run: Run, members: jobs.Members, options: jobs.Options) -> Plan:
         differences=preview.samples,
         failures=members.left_out | preview.failures,
     )
+
+
+def _asked_for(state: str) -> dict[str, str]:
+    first = forms.first(request.form)
+    return {
+        "Asked for": forms.described(request.form, state) + (f"; only the first {first:,}" if first else "")
+    }
 
 
 def _by_interface(members: jobs.Members) -> str:

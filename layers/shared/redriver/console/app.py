@@ -7,9 +7,10 @@ from flask import Flask, render_template
 from jinja2 import ChainableUndefined
 from werkzeug.exceptions import HTTPException
 
-from redriver.console import actions, display, editor, message_page, pages
+from redriver.console import actions, confirming, display, editor, message_page, pages, working
 from redriver.console.backend import Backend, end_run
 from redriver.console.guard import Guard
+from redriver.console.tasks import StoppedError
 from redriver.core.edits import MAX_EDIT_BYTES
 from redriver.core.errors import ConfigError, EnvironmentFaultError, NotFoundError, RedriverError
 from redriver.services.tally import Tally
@@ -34,13 +35,14 @@ def create_app(backend: Backend, guard: Guard) -> Flask:
     app.jinja_env.globals.update(
         guard=guard,
         here=actions.here,
-        notice=actions.notice,
+        notice=confirming.notice,
+        unseen_changes=backend.tasks.unseen_changes,
         now=backend.application.clock.now,
         stack_name=backend.application.environment.stack_name or "local",
     )
     guard.protect(app)
     app.teardown_request(end_run)
-    for module in (pages, message_page, actions, editor):
+    for module in (pages, message_page, actions, confirming, editor, working):
         app.register_blueprint(module.routes)
 
     @app.errorhandler(Exception)
@@ -68,6 +70,8 @@ def _described(error: Exception) -> tuple[int, str, str]:
             return 503, "The stack cannot be used", str(error)
         case BotoCoreError():
             return 503, "The stack cannot be used", f"cannot use AWS: {error}"
+        case StoppedError():
+            return 200, "Stopped", str(error)
         case RedriverError():
             return 409, "That cannot be done", str(error)
     # A tally names the place of an unforeseen error, and not its text, which might quote a body.

@@ -7,7 +7,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from flask import current_app, g
+from flask.typing import ResponseReturnValue
 
+from redriver.console.tasks import Task, Tasks
 from redriver.core.errors import ConfigError, NotFoundError
 from redriver.core.job_records import ReplayJob
 from redriver.core.policy import Configuration
@@ -18,12 +20,14 @@ from redriver.wiring import Application
 
 PLAN_SECONDS = 30 * 60
 MAX_PLANS = 20
+PATIENCE_SECONDS = 2
 
 
 @dataclass(frozen=True, slots=True)
 class Done:
     url: str
     notice: str = ""
+    is_whole: bool = True
 
 
 @dataclass(slots=True, kw_only=True)
@@ -33,19 +37,27 @@ class Plan:
     title: str
     button: str
     back: str
-    apply: Callable[[Run, audit.Operator], Done] | None
+    apply: Callable[[Run, audit.Operator, Task], Done] | None
     """None where there is nothing to do."""
+    size: int | None = None
+    """How many messages `apply` will report to its task."""
     facts: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     rows: list[dict[str, Any]] = field(default_factory=list)
     differences: dict[str, list[str]] = field(default_factory=dict)
     failures: dict[str, str] = field(default_factory=dict)
     is_destructive: bool = False
-    revise: Callable[[], str] | None = None
+    revise: Callable[[], ResponseReturnValue] | None = None
     """Renders the form that made it, as it was filled in."""
     expires_at: float = 0
+    task: Task | None = None
     done: Done | None = None
     lock: threading.Lock = field(default_factory=threading.Lock)
+
+    @property
+    def is_taken_up(self) -> bool:
+        """Done or being done. One that has failed can be confirmed again."""
+        return self.task is not None and not self.task.has_failed
 
 
 class Backend:
@@ -55,11 +67,14 @@ class Backend:
         *,
         has_local_config: bool = False,
         with_fix: Callable[[str], str] = str,
+        patience_seconds: float | None = PATIENCE_SECONDS,
     ) -> None:
-        """`with_fix` adds what to do to the text of a fault."""
+        """`with_fix` adds what to do to the text of a fault. A request waits for a task as patience lasts."""
         self.application = application
         self.has_local_config = has_local_config
         self.with_fix = with_fix
+        self.patience_seconds = patience_seconds
+        self.tasks = Tasks()
         self.worked_here: dict[str, Tally] = {}
         self.revealed_until: dict[str, float] = {}
         self.threads: list[threading.Thread] = []
@@ -86,13 +101,14 @@ class Backend:
         plan.expires_at = self.application.clock.now() + PLAN_SECONDS
         with self._lock:
             self._plans[plan_id := secrets.token_hex(12)] = plan
-            if len(self._plans) > MAX_PLANS:
-                del self._plans[next(iter(self._plans))]
+            for old_id, old in list(self._plans.items())[:-MAX_PLANS]:
+                if old.task is None or old.task.is_seen:
+                    del self._plans[old_id]
         return plan_id
 
     def plan(self, plan_id: str) -> Plan:
         plan = self._plans.get(plan_id)
-        if plan is None or (plan.expires_at < self.application.clock.now() and not plan.done):
+        if plan is None or (plan.expires_at < self.application.clock.now() and not plan.is_taken_up):
             raise NotFoundError("this confirmation has expired: choose the messages again")
         return plan
 

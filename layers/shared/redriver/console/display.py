@@ -1,6 +1,7 @@
 """How values are written on a page."""
 
 import re
+from collections import deque
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +12,9 @@ from redriver.core.times import parse_time
 
 # Marks that have no width, beside those that `escaped` knows. Joiners stay: scripts and emoji need them.
 _INVISIBLE = re.compile("[\u061c\u200b\u200e\u200f\u2060\ufeff]")
+_COMMAND = re.compile(r"(?<![^\s(])`([^`]+)`(?!\w)")
+MAX_LINE_LENGTH = 2000
+LEAD_LENGTH = 80
 
 
 def spelt_out(value: Any) -> Any:
@@ -55,12 +59,37 @@ def percent(part: float, whole: float) -> str:
 
 def prose(text: str) -> Markup:
     """The services write for a terminal: in lower case, and with commands in backticks."""
-    parts = spelt_out(text[:1].upper() + text[1:]).split("`")
+    parts = _COMMAND.split(spelt_out(text[:1].upper() + text[1:]))
     return Markup().join(Markup("<code>{}</code>").format(e) if n % 2 else e for n, e in enumerate(parts))
+
+
+def cut_to_changes(lines: list[str]) -> list[str]:
+    """Shortens the long lines of a diff, keeping the place where each first differs from its counterpart."""
+    starts, removed = [0] * len(lines), deque[int]()
+    for number, line in enumerate(lines):
+        if line.startswith("-"):
+            removed.append(number)
+        elif not line.startswith("+"):
+            removed.clear()
+        elif removed:
+            other = removed.popleft()
+            old, new = lines[other][1:], line[1:]
+            if max(len(old), len(new)) > MAX_LINE_LENGTH:
+                pairs = enumerate(zip(old, new, strict=False))
+                same = next((n for n, (a, b) in pairs if a != b), min(len(old), len(new)))
+                starts[number] = starts[other] = max(0, same - LEAD_LENGTH)
+    return [
+        line[:1]
+        + "…" * bool(start)
+        + line[1 + start :][:MAX_LINE_LENGTH]
+        + "…" * (len(line) - 1 - start > MAX_LINE_LENGTH)
+        for line, start in zip(lines, starts, strict=True)
+    ]
 
 
 FILTERS: dict[str, Callable[..., Any]] = {
     "counted": counted,
+    "cut_to_changes": cut_to_changes,
     "duration": duration_text,
     "number": lambda count: f"{count:,}",
     "percent": percent,

@@ -8,8 +8,10 @@ from werkzeug import Response
 
 from redriver.console import actions
 from redriver.console.backend import PLAN_SECONDS, Done, Plan, backend, current_run
+from redriver.console.confirming import propose
 from redriver.console.display import spelt_out
 from redriver.console.line_ends import restored
+from redriver.console.tasks import Task
 from redriver.core.edits import MAX_EDIT_BYTES, edit_to, editable_attributes, editable_text
 from redriver.core.errors import ConfigError, RedriverError
 from redriver.core.masking import Mask
@@ -21,18 +23,22 @@ from redriver.services.run import Run
 routes = Blueprint("editor", __name__)
 # HTML cannot carry these, so an attribute that has one is left as it is.
 _NOT_IN_HTML = re.compile("[\x00\ud800-\udfff]")
+_MASKED_AGAIN = (
+    f"this message is masked, and an unmasking lasts {PLAN_SECONDS // 60} minutes. Nothing was changed: "
+    "unmask it again from its page"
+)
 
 
 @routes.post("/messages/<message_id>/reveal")
 def reveal(message_id: str) -> Response:
     _, entry = _chosen(current_run(), message_id)
 
-    def apply(run: Run, by: audit.Operator) -> Done:
+    def apply(run: Run, by: audit.Operator, _: Task) -> Done:
         audit.record(run.stack, by, "reveal", {"ids": [entry.id], "interface": entry.interface})
         backend().revealed_until[entry.id] = run.clock.now() + PLAN_SECONDS
         return Done(url_for("editor.edit", message_id=entry.id))
 
-    return actions.propose(
+    return propose(
         Plan(
             title="Show the masked fields of 1 message",
             button="Show them and edit",
@@ -48,10 +54,9 @@ def reveal(message_id: str) -> Response:
 def edit(message_id: str) -> str | Response | tuple[str, int]:
     run, form = current_run(), request.form
     members, entry = _chosen(run, message_id)
-    if (
-        Mask(run.config.policy(entry.interface))
-        and backend().revealed_until.get(entry.id, 0) < run.clock.now()
-    ):
+    if _is_masked(entry):
+        if request.method == "POST":
+            raise RedriverError(_MASKED_AGAIN)
         return redirect(url_for("message.show", message_id=entry.id), 303)
     message = lookup.load_arrival(run.stack, entry).message
     attributes = editable_attributes(message)
@@ -87,12 +92,25 @@ def edit(message_id: str) -> str | Response | tuple[str, int]:
         plan = actions.replay_plan(run, members, jobs.Options(to=form.get("to") or None, edit=change))
     except ConfigError as error:
         return page(problem=str(error)), 400
-    plan.revise = page
+
+    def revise() -> str:
+        if _is_masked(entry):
+            raise RedriverError(_MASKED_AGAIN)
+        return page()
+
+    plan.revise = revise
     plan.notes.append("The original is kept.")
-    return actions.propose(plan)
+    return propose(plan)
+
+
+def _is_masked(entry: Entry) -> bool:
+    run = current_run()
+    is_revealed = backend().revealed_until.get(entry.id, 0) >= run.clock.now()
+    return bool(Mask(run.config.policy(entry.interface))) and not is_revealed
 
 
 def _chosen(run: Run, message_id: str) -> tuple[jobs.Members, Entry]:
+    lookup.find(run.stack, message_id)
     members = jobs.choose(run, Selection(ids=(message_id,)), by_id=("discarded",))
     if members.first is None:
         raise RedriverError(f"this message cannot be edited: {members.left_out[message_id]}")

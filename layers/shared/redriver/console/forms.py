@@ -5,6 +5,7 @@ import math
 from werkzeug.datastructures import MultiDict
 
 from redriver.config.values import parse_duration
+from redriver.console.display import counted
 from redriver.core.edits import Edit
 from redriver.core.errors import ConfigError
 from redriver.core.job_records import Canary
@@ -37,6 +38,14 @@ def selection(form: Form, now: float, state: str | None = None) -> Selection:
         until=_moment(given.get("until"), now, "23:59:59.999999"),
         **{name: given.get(name) for name in _TEXTS},
     )
+
+
+def described(form: Form, state: str) -> str:
+    """Which messages the form asks for, in words."""
+    if form.get("scope") == "ticked":
+        return f"{counted(len(form.getlist('id')), 'message')}, chosen by id"
+    given = [f"{name.replace('_', ' ')} {value}" for name, value in filters(form).items() if name != "state"]
+    return f"all {state} messages" + f" with {', '.join(given)}" * bool(given)
 
 
 def first(form: Form) -> int | None:

@@ -5,9 +5,9 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from flask import Blueprint, redirect, render_template, request, url_for
-from werkzeug import Response
+from flask.typing import ResponseReturnValue
 
-from redriver.console import bodies
+from redriver.console import bodies, working
 from redriver.console.backend import current_run
 from redriver.core import documents
 from redriver.core.errors import ConfigError, FormatError, NotFoundError
@@ -47,7 +47,7 @@ def show(message_id: str) -> str:
 
 
 @routes.get("/trace")
-def trace() -> str | Response:
+def trace() -> ResponseReturnValue:
     run, wanted = current_run(), request.args.get("id", "").strip()
     if len(wanted) > MAX_FILTER_LENGTH:
         raise ConfigError(f"an id is limited to {MAX_FILTER_LENGTH} characters")
@@ -56,6 +56,12 @@ def trace() -> str | Response:
     with suppress(NotFoundError):
         lookup.find(run.stack, wanted)
         return redirect(url_for(".show", message_id=wanted))
+    # The archive is slow to read.
+    return working.look("Looking for this id", "/", lambda _: _traced(wanted))
+
+
+def _traced(wanted: str) -> str:
+    run = current_run()
     today, messages = datetime.fromtimestamp(run.clock.now(), UTC).date(), []
     with suppress(NotFoundError):
         messages = trace_message(run, wanted, (today - timedelta(TRACE_DAYS), today), always_archive=False)

@@ -1,5 +1,6 @@
 """The pages that list things. None of them changes anything."""
 
+import re
 from dataclasses import asdict
 from itertools import islice
 from typing import Any
@@ -110,7 +111,7 @@ def sla() -> str:
 def audit_log() -> str:
     wanted, rows, last = request.args.get("text", "").casefold(), [], None
     after = request.args.get("after", "")
-    if not (after.isascii() and len(after) <= 64):
+    if not re.fullmatch(r"[\w.-]{0,64}", after, re.ASCII):
         raise ConfigError("that is not a place to go on from: start from the first page")
     for examined, each in enumerate(audit.records(backend().application.stack, after=after), 1):
         if any(wanted in str(each[name] or "").casefold() for name in ("who", "action", "why", "details")):

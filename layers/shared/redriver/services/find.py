@@ -2,7 +2,7 @@
 
 import heapq
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, groupby, islice, takewhile
 from pathlib import PurePosixPath
@@ -41,10 +41,13 @@ class Page:
     """Pass it as `after` to go on. A page can be short, or empty, and still have one."""
 
 
-def matching(run: Run, selection: Selection, *, after: str = "") -> Iterator[Found]:
+def matching(
+    run: Run, selection: Selection, *, after: str = "", on_examined: Callable[[int], None] = lambda _: None
+) -> Iterator[Found]:
     """By interface and oldest first. `lookup.load_arrival` gets the message of an entry."""
     for batch in batches(_candidates(run, selection, after, MAX_READ), BATCH):
         yield from (each for each in _sift(run, selection, batch) if each)
+        on_examined(len(batch))
 
 
 def page(

@@ -4,6 +4,7 @@ import math
 import re
 import secrets
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, replace
 from itertools import islice
 from typing import Any
@@ -72,10 +73,15 @@ class Preview:
 
 
 def choose(
-    run: Run, selection: Selection, first: int | None = None, *, by_id: tuple[str, ...] = ()
+    run: Run,
+    selection: Selection,
+    first: int | None = None,
+    *,
+    by_id: tuple[str, ...] = (),
+    on_examined: Callable[[int], None] = lambda _: None,
 ) -> Members:
     """`by_id` names more states in which a message may be, if it was asked for by its id."""
-    members, found = Members(selection), find.matching(run, selection)
+    members, found = Members(selection), find.matching(run, selection, on_examined=on_examined)
     if selection.ids:
         if replace(selection, ids=()) != Selection(state=selection.state):
             raise ConfigError("give either ids or filters, not both")
@@ -138,9 +144,7 @@ def preview(run: Run, members: Members, options: Options, limit: int | None = No
             result.sendable += 1
             if options.edit and len(result.samples) < SAMPLES:
                 mask = Mask(run.config.policy(entry.interface))
-                before, after = (
-                    mask.message(each.message) for each in (ready.original, ready.failure.arrival)
-                )
+                before, after = mask.edited(ready.original.message, ready.failure.arrival.message)
                 result.samples[entry.id] = differences(before, after) or [
                     "(only masked fields or layout differ)"
                 ]

@@ -42,7 +42,9 @@ document.addEventListener("submit", (event) => event.submitter?.classList.add("b
 addEventListener("pageshow", () => all(".busy").forEach((each) => each.classList.remove("busy")));
 
 async function refresh(region) {
-  const response = await fetch(location.href);
+  const response = await fetch(location.href, { redirect: "manual" });
+  // The work that this page followed is over, and the address now leads to its outcome.
+  if (response.type === "opaqueredirect") return location.reload();
   if (!response.ok) throw new Error(response.statusText);
   const page = new DOMParser().parseFromString(await response.text(), "text/html");
   const fresh = page.getElementById("live");
