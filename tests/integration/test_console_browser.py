@@ -1,8 +1,13 @@
-"""The console in real Chromium, on the stack of `redriver demo --console`."""
+"""The console in real Chromium, on the stack of `redriver demo --console`.
+
+The test moves the stack and the timers of the page itself, so nothing depends on real time.
+"""
 
 import os
 import re
 import shutil
+import threading
+from dataclasses import replace
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
@@ -11,13 +16,15 @@ from redriver.console.backend import Backend
 from redriver.console.server import serving
 from redriver.core.message import ERROR_MESSAGE, ERROR_TYPE
 from redriver.core.selection import Selection
-from redriver.local.demo_console import lively_stack
+from redriver.local.clock import ManualClock
+from redriver.local.demo_console import filled
 from redriver.local.demo_past import arrival
 from redriver.services import find, lookup
 from redriver.services.breakers import set_paused
 from redriver.services.intake import BatchResult, RetryQueue, rehome
 
 PATIENCE_MS = 90_000
+expect.set_options(timeout=PATIENCE_MS)
 FLAGS = (
     "--disable-gpu --disable-quic --no-first-run --disable-background-networking "
     "--disable-component-update --disable-sync"
@@ -57,11 +64,22 @@ def tab_to(page, text):
     pytest.fail(f"Tab does not reach {text}")
 
 
-def test_an_operator_recovers_a_group_and_repairs_a_hostile_message(browser):
+def test_an_operator_recovers_a_group_and_repairs_a_hostile_message(browser, embedded_aws):
     """One test, since filling the stack takes longer than the rest."""
+    embedded_aws.reset()
+    embedded_aws.clock = ManualClock()
+    with embedded_aws.activated():
+        demo = filled(embedded_aws)
+        demo.application.stack = replace(demo.application.stack, start_drain=demo.drain)
+        operate(browser, demo, Backend(demo.application, patience_seconds=None))
+
+
+def operate(browser, demo, backend):
     complaints = []
-    with lively_stack(complaints.append) as application, serving(Backend(application)) as guard:
+    with serving(backend) as guard:
         page = browser.new_page(color_scheme="dark")
+        page.clock.install(time=0)
+        page.clock.pause_at(86400)
         page.set_default_timeout(PATIENCE_MS)
         # Chromium reports a violation of the content security policy on its console.
         page.on("console", lambda message: complaints.append(message.text))
@@ -70,14 +88,15 @@ def test_an_operator_recovers_a_group_and_repairs_a_hostile_message(browser):
         page.goto(guard.link(single_use=True))
         assert "token" not in page.url
 
-        recover_a_group_by_keyboard(page, application)
+        recover_a_group_by_keyboard(page, demo)
         look_at_the_other_pages(page)
-        repair_a_hostile_message(page, application)
+        follow_a_slow_preview(page, backend)
+        repair_a_hostile_message(page, demo.application)
         page.close()
     assert complaints == []
 
 
-def recover_a_group_by_keyboard(page, application):
+def recover_a_group_by_keyboard(page, demo):
     for figure in ("breaker open", "Outcomes over time", "SLA attainment", "93"):
         assert figure in page.inner_text("main")
     tab_to(page, "Skip to the content")
@@ -95,9 +114,15 @@ def recover_a_group_by_keyboard(page, application):
     page.keyboard.type("ERP is back")
     press(page, "Enter")
 
+    assert "for the receipts of a round of 5" in page.inner_text("main")
+    for _ in range(2):
+        demo.consume()
+        demo.drain()
+    page.clock.run_for(1000)
     page.get_by_text("All 9 messages recovered.").wait_for()
     assert page.locator("td .pill").all_inner_texts() == ["5 recovered", "4 recovered"]
-    assert lookup.counts(application.stack, "orders")["recovered"] >= 9
+    # Six are from the replay in the past of the demo.
+    assert lookup.counts(demo.application.stack, "orders")["recovered"] == 6 + 9
 
 
 def look_at_the_other_pages(page):
@@ -118,8 +143,19 @@ def look_at_the_other_pages(page):
     page.get_by_role("button", name="light and dark").click()
     press(page, "g", "s")
     assert page.evaluate(background) != dark
+
+
+def follow_a_slow_preview(page, backend):
+    may_go_on, start_run = threading.Event(), backend.start_run
+    backend.patience_seconds, backend.start_run = 0, lambda: may_go_on.wait() and start_run()
     page.locator("td.tick input").first.check()
     page.get_by_role("button", name="Discard…").click()
+    page.wait_for_url("**/working/*")
+    assert "Finding the messages" in page.inner_text("h1")
+    backend.patience_seconds = None
+    may_go_on.set()
+    backend.tasks.get(page.url.rpartition("/")[2]).over.wait()
+    page.clock.run_for(1000)
     page.get_by_role("heading", name="Discard 1 message?").wait_for()
     tab_to(page, "Go back")
     press(page, "Enter")
