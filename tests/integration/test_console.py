@@ -165,13 +165,20 @@ def test_a_long_discard_shows_its_progress_and_can_be_stopped_or_tried_again(wor
     assert (world.listed(), len(markers)) == ([], 5)
 
 
-def test_a_search_for_members_counts_what_it_examines_and_can_be_stopped(world):
-    world.orders()
-    park(world, "a", "b")
+def test_a_search_and_a_release_can_be_stopped_and_what_was_released_goes_out(world):
+    world.orders(fifo=True, backoff="1h")
+    world.fail_all("ab", group="one")
+    world.drain()
     task = Task(title="", back="/", started_at=0, is_stopping=True)
-    with world.application.start_run() as run, pytest.raises(StoppedError):
-        jobs.choose(run, Selection(text="nowhere"), on_examined=task.advance)
-    assert task.done == 2
+    with world.application.start_run() as run:
+        with pytest.raises(StoppedError):
+            jobs.choose(run, Selection(state="held", text="nowhere"), on_examined=task.advance)
+        assert task.done == 2
+        members = jobs.choose(run, Selection(state="held"))
+        with pytest.raises(StoppedError):
+            discarding.release(run, audit.Operator("me"), members, task.advance)
+    world.drain()
+    assert bodies(world.take()) == ["a", "b"]
 
 
 def test_a_bulk_repair_shows_its_differences_and_goes_where_it_was_sent(world, console):

@@ -115,15 +115,17 @@ def release(run: Run, by: audit.Operator, members: Members, progress: Progress =
             for head in changes.readable(Entry, [Entry.key_for(group.head)]):
                 groups.follow_head(changes, head)
 
-    count = _apply(run, by, "release", members, lambda ids: len(_change(run, change, ids)), progress)
-    for group in group_ids:
-        records = (record for _, (record, _) in run.stack.ledger.partition(group))
-        for slots in batches(
-            (each for each in records if isinstance(each, Slot) and each.entry in released), 50
-        ):
-            run.transact(partial(hurry, slots))
-        run.transact(partial(follow, group))
-    return count
+    try:
+        return _apply(run, by, "release", members, lambda ids: len(_change(run, change, ids)), progress)
+    finally:
+        # Also after a stop, or those that were released would still wait in their groups.
+        for group in group_ids:
+            records = (record for _, (record, _) in run.stack.ledger.partition(group))
+            for slots in batches(
+                (each for each in records if isinstance(each, Slot) and each.entry in released), 50
+            ):
+                run.transact(partial(hurry, slots))
+            run.transact(partial(follow, group))
 
 
 def _apply(
