@@ -7,7 +7,6 @@ import pytest
 from redriver.core.breaker import Evidence, advanced
 from redriver.core.flow import BreakerPolicy
 from redriver.core.flow_records import Breaker
-from redriver.local.clock import ManualClock
 from tests.support.memory import Answering, MemoryStack
 from tests.support.outage import simulate
 from tests.support.receiver import receiving
@@ -38,7 +37,7 @@ def test_a_backlog_that_is_there_from_the_start_is_not_parked_either(target):
 
 @pytest.fixture
 def poisoned():
-    memory = MemoryStack(ManualClock())
+    memory = MemoryStack()
     with receiving(lambda request: 500 if request.body.startswith("poison") else 200) as receiver:
         memory.configure(
             interfaces={"orders": {"retry_queue": "retry", "deliver_to": {"http": receiver.url}}}
@@ -120,7 +119,7 @@ def test_resume_closes_it_by_hand(world):
 
 
 def test_a_receivers_breaker_stops_all_its_interfaces():
-    memory = MemoryStack(ManualClock())
+    memory = MemoryStack()
     with receiving(lambda _: 503) as receiver:
         shared = {"deliver_to": {"http": receiver.url}, "receiver": "erp", "backoff": "0s"}
         memory.configure(
@@ -137,7 +136,7 @@ def test_a_receivers_breaker_stops_all_its_interfaces():
 
 
 def breaking(answer):
-    memory = MemoryStack(ManualClock(), lambda _: Answering(answer))
+    memory = MemoryStack(lambda _: Answering(answer))
     memory.configure(
         interfaces={"orders": {"retry_queue": "retry", "deliver_to": {"http": "http://127.0.0.1/"}}}
     )

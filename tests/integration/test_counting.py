@@ -6,7 +6,6 @@ from dataclasses import replace
 import pytest
 
 from redriver.core.history import MAX_HISTORY
-from redriver.local.clock import ManualClock
 from tests.support.memory import MemoryStack
 from tests.support.world import bodies, figures, stamp_of
 
@@ -183,7 +182,7 @@ def test_only_finished_records_carry_a_ttl(world):
 
 
 def test_a_redelivery_with_no_broker_id_is_not_taken_for_its_own_redrive_coming_back():
-    memory = MemoryStack(ManualClock())
+    memory = MemoryStack()
     memory.configure(
         interfaces={"orders": {"retry_queue": "retry", "source_queue": "orders", "backoff": "0s"}}
     )

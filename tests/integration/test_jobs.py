@@ -12,7 +12,6 @@ from redriver.core.errors import ConfigError, StoreError
 from redriver.core.job_records import Canary
 from redriver.core.message import Header
 from redriver.core.selection import Selection
-from redriver.local.clock import ManualClock
 from redriver.services import audit, discarding, following, jobs, lookup
 from redriver.services.breakers import set_paused
 from redriver.services.causes import causes
@@ -26,7 +25,7 @@ ME = audit.Operator("me")
 
 class Shop(MemoryStack):
     def __init__(self, answer=None, **interfaces):
-        super().__init__(ManualClock(), open_target=lambda _: Answering(answer))
+        super().__init__(lambda _: Answering(answer))
         self.sent = []
         self.fails = lambda body: False
         interfaces = {
@@ -216,12 +215,15 @@ def test_where_receipts_are_expected_silence_stops_a_canary():
 def test_a_canary_on_a_direct_target_needs_no_quiet_period(answer, state, recovered):
     shop = Shop(lambda _: answer, orders={"deliver_to": {"http": "https://erp.example/"}})
     shop.park(30)
-    with shop.run() as run:
-        view = jobs.view(
-            following.replay_here(run, Selection(), jobs.Options(canary=Canary(quiet_seconds=3600)))
-        )
-        assert shop.clock.now() - run.started_at < 120
 
+    def replay():
+        with shop.run() as run:
+            return following.replay_here(run, Selection(), jobs.Options(canary=Canary(quiet_seconds=3600)))
+
+    began = shop.clock.now()
+    view = jobs.view(*shop.clock.run(replay))
+
+    assert shop.clock.now() - began < 120
     assert (view["state"], sum(each["recovered"] for each in view["rounds"])) == (state, recovered)
 
 

@@ -1,7 +1,6 @@
 """Caps, rates, allowances, priorities, pauses and extra workers."""
 
 import json
-import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -13,9 +12,7 @@ from redriver.aws import Clients
 from redriver.brokers.sqs_wire import read_event_record
 from redriver.core.flow_records import Holder, Leases
 from redriver.handlers import intake_handler
-from redriver.local.clock import ManualClock
 from redriver.ports import Write
-from redriver.services.drain import Limits, drain
 from tests.support.memory import Answering, MemoryStack
 from tests.support.receiver import receiving
 from tests.support.world import bodies, figures, stamp_of
@@ -27,15 +24,19 @@ class Calls:
     """A direct target that notes each call, on the simulated clock."""
 
     def __init__(self, seconds=0):
-        self.clock = ManualClock()
+        self.memory = MemoryStack(lambda _: Answering(self._answer))
+        self.clock = self.memory.clock
         self.seen = []
-        self.memory = MemoryStack(self.clock, lambda _: Answering(self._answer))
+        self.at_once = self.most_at_once = 0
         self._seconds = seconds
         self.on_call = lambda: None
 
     def _answer(self, body):
         self.seen.append((self.clock.now(), body))
+        self.at_once += 1
+        self.most_at_once = max(self.most_at_once, self.at_once)
         self.clock.advance(self._seconds)
+        self.at_once -= 1
         self.on_call()
         return "success"
 
@@ -48,32 +49,16 @@ class Calls:
 
 
 def test_three_workers_share_a_receivers_cap():
-    memory, overlap = MemoryStack(ManualClock()), threading.Condition()
+    calls = Calls(0.1)
+    interfaces = {name: {**HTTP, "retry_queue": name, "receiver": "erp"} for name in "ab"}
+    calls.memory.configure(receivers={"erp": {"max_concurrency": 4}}, interfaces=interfaces)
+    for name in interfaces:
+        calls.fill(name, 200)
+    tallies = calls.clock.run(*[calls.memory.drain] * 3)
 
-    def answer(request):
-        # Each call lingers for others to join it, so that any excess would show.
-        with overlap:
-            overlap.notify_all()
-            overlap.wait(0.005)
-        return 500 if request.at_once > 4 else 200
-
-    with receiving(answer) as receiver:
-        interfaces = {
-            name: {**HTTP, "deliver_to": {"http": receiver.url}, "retry_queue": name, "receiver": "erp"}
-            for name in "ab"
-        }
-        memory.configure(receivers={"erp": {"max_concurrency": 4}}, interfaces=interfaces)
-        for name in interfaces:
-            memory.fail(name, (f"{name} {n}" for n in range(200)))
-        # An idle worker's pause must not use up the others' leases.
-        memory.clock.sleep = lambda seconds: memory.clock.advance(seconds / 100)
-        with ThreadPoolExecutor(3) as workers:
-            assert not any(
-                tally.problems for tally in workers.map(lambda _: memory.drain(tick_seconds=600), range(3))
-            )
-
-    assert len(set(receiver.bodies())) == len(receiver.requests) == 400
-    assert max(each.at_once for each in receiver.requests) in (2, 3, 4)
+    assert [tally.problems for tally in tallies] == [[]] * 3
+    assert len({body for _, body in calls.seen}) == len(calls.seen) == 400
+    assert calls.most_at_once == 4
 
 
 def test_a_dead_workers_slots_come_back_when_their_lease_ends():
@@ -113,9 +98,11 @@ def test_a_pushed_limit_takes_effect_within_the_run():
     assert 15 <= sum(began + 20 <= at < began + 30 for at, _ in calls.seen) <= 21
 
 
-@pytest.mark.parametrize("set_by", ["interface", "rule"])
-def test_saturated_classes_get_their_shares_and_the_last_gets_all(set_by):
-    calls, classes = Calls(0.01), ("high", "normal", "low")
+@pytest.mark.parametrize(
+    ("set_by", "call_seconds"), [("interface", 0.002), ("interface", 0.5), ("rule", 0.01)]
+)
+def test_saturated_classes_get_their_shares_and_the_last_gets_all(set_by, call_seconds):
+    calls, classes = Calls(call_seconds), ("high", "normal", "low")
     if set_by == "interface":
         interfaces = {
             name: {**HTTP, "retry_queue": name, "receiver": "erp", "priority": name} for name in classes
@@ -133,14 +120,15 @@ def test_saturated_classes_get_their_shares_and_the_last_gets_all(set_by):
             for name, each in interfaces.items()
         },
     )
-    for name, count in zip(classes, (1000, 400, 400), strict=True):
+    for name, count in zip(classes, (400, 150, 150), strict=True):
         calls.fill(name if set_by == "interface" else "all", count, Kind=name)
     calls.memory.drain()
     calls.clock.advance(3600)
     calls.memory.drain(tick_seconds=600)
 
-    assert calls.shares(50, 1050) == pytest.approx({"high": 75, "normal": 20, "low": 5}, abs=3)
-    assert (len(calls.seen), calls.shares(-200, None)) == (1800, {"low": 100})
+    for first in (0, 200):
+        assert calls.shares(first, first + 200) == pytest.approx({"high": 75, "normal": 20, "low": 5}, abs=3)
+    assert (len(calls.seen), calls.shares(-100, None)) == (700, {"low": 100})
 
 
 def test_a_queue_under_a_rate_gets_no_native_delay(world):
@@ -188,21 +176,14 @@ def test_more_interfaces_than_one_renewal_carries_all_get_turns():
 
 
 def test_a_cap_above_one_workers_ceiling_adds_workers():
-    leases, enough = [], threading.Event()
-
-    def answer(_):
-        # The calls pile up until a worker is asked for.
-        enough.wait(20)
-        enough.set()
-        return "success"
-
-    memory = MemoryStack(ManualClock(), lambda _: Answering(answer))
+    calls, leases = Calls(2), []
+    memory = calls.memory
     settings = {**HTTP, "retry_queue": "a", "max_concurrency": 150, "backoff": "1h"}
     memory.configure(pools={"http": 150}, interfaces={"a": settings})
-    memory.fail("a", (f"order {n}" for n in range(500)))
+    calls.fill("a", 500)
     memory.drain()
     memory.clock.advance(3600)
-    memory.stack = replace(memory.stack, start_worker=lambda lease: (leases.append(lease), enough.set()))
+    memory.stack = replace(memory.stack, start_worker=leases.append)
     memory.drain()
 
     assert (len(leases), memory.counts("a")["recovered"]) == (1, 500)
@@ -261,7 +242,7 @@ def test_ordered_gives_a_standard_queue_group_order(world):
     ("backlog", "max_workers", "extra"), [(900, 4, 0), (2500, 4, 2), (6000, 3, 2), (2500, 1, 0)]
 )
 def test_workers_are_added_with_the_backlog_and_add_none_themselves(backlog, max_workers, extra):
-    memory, leases = MemoryStack(ManualClock()), []
+    memory, leases = MemoryStack(), []
     memory.configure(max_workers=max_workers, interfaces={"a": {"retry_queue": "a", "source_queue": "b"}})
     memory.stack = replace(memory.stack, start_worker=leases.append)
     memory.fail("a", (f"order {n}" for n in range(backlog)))
@@ -271,7 +252,7 @@ def test_workers_are_added_with_the_backlog_and_add_none_themselves(backlog, max
     for lease in leases[:1]:
         for received in (2500, 0):
             memory.fail("a", (f"more {n}" for n in range(2500)))
-            tally = drain(memory.stack, lambda _: memory.config, Limits(stays=False), lease)
+            tally = memory.drain(lease, stays=False)
             assert (tally.totals()["received"], len(leases)) == (received, extra)
 
 

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from redriver.core import documents
 from redriver.core.records import Entry
-from redriver.local.clock import ManualClock
 from redriver.local.provision import provision
 from redriver.services import audit, lookup
 from redriver.services.erasing.targets import Targets
@@ -75,7 +74,7 @@ def test_the_bucket_alone_gives_back_what_was_listed(world):
 
 
 def parked_in_memory(count):
-    memory = MemoryStack(ManualClock())
+    memory = MemoryStack()
     memory.configure(interfaces={"orders": ORDERS})
     memory.fail("retry", map(str, range(count)), ErrorType="MappingError")
     memory.drain()

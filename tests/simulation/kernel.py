@@ -95,6 +95,10 @@ class Kernel:
                     thread.switch()
         self.now = until
 
+    def run_next(self):
+        assert self._heap, "every thread waits for another"
+        self.run(self._heap[0][0])
+
     def close(self):
         self._heap.clear()
         for process in list(self.processes):

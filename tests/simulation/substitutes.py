@@ -138,7 +138,7 @@ class Executor(_Waiting):
 def substituted(kernel, chance):
     """Replaces these in every loaded module of the product, under whatever name it has imported them."""
     stand_ins = [
-        (threading, SimpleNamespace(Lock=partial(Lock, kernel))),
+        (threading, SimpleNamespace(Lock=partial(Lock, kernel), Timer=threading.Timer)),
         (futures.ThreadPoolExecutor, partial(Executor, kernel)),
         (queue.SimpleQueue, partial(SimpleQueue, kernel)),
         (random, chance),

@@ -6,7 +6,6 @@ import pytest
 
 from redriver.core.message import Header, Message, Outgoing, Refusal
 from redriver.core.selection import Selection
-from redriver.local.clock import ManualClock
 from redriver.services.following import replay_here
 from redriver.services.run import Run
 from redriver.services.tally import Tally
@@ -19,7 +18,7 @@ ORDERS = {"retry_queue": "retry", "source_queue": "orders", "backoff": "0s"}
 
 @pytest.fixture
 def memory():
-    memory = MemoryStack(ManualClock())
+    memory = MemoryStack()
     memory.configure(interfaces={"orders": ORDERS})
     return memory
 

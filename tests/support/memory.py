@@ -5,6 +5,7 @@ import math
 import threading
 from collections import Counter, defaultdict
 from dataclasses import replace
+from functools import partial
 from itertools import count, islice, takewhile
 
 import yaml
@@ -24,6 +25,7 @@ from redriver.services.drain import Limits, drain
 from redriver.services.run import Stack
 from redriver.stores.secrets import SecretsManager
 from redriver.targets.http import HttpTarget
+from tests.support.simulated_clock import SimulatedClock
 
 VISIBILITY_SECONDS = 30
 
@@ -231,8 +233,8 @@ class Answering:
 class MemoryStack:
     """The real services on the ports above. HTTP targets are real, unless `open_target` is given."""
 
-    def __init__(self, clock, open_target=None):
-        self.clock = clock
+    def __init__(self, open_target=None):
+        self.clock = clock = SimulatedClock()
         self.broker = MemoryBroker(clock)
         self.alerts = []
         self.stack = Stack(
@@ -255,8 +257,9 @@ class MemoryStack:
         for body in bodies:
             self.broker.put(queue, Message(body.encode(), headers))
 
-    def drain(self, **limits):
-        return drain(self.stack, lambda _: self.config, Limits(**limits))
+    def drain(self, worker_lease=None, **limits):
+        work = partial(drain, self.stack, lambda _: self.config, Limits(**limits), worker_lease)
+        return self.clock.run(work)[0]
 
     def counts(self, interface):
         return lookup.counts(self.stack, interface)

@@ -3,11 +3,11 @@
 from dataclasses import dataclass, replace
 
 from redriver.core.message import Header
-from redriver.local.clock import ManualClock
 from tests.support.memory import MemoryStack
 from tests.support.receiver import receiving
 
 MAX_RECOVERY_MINUTES = 120
+CONSUMER_POLL_SECONDS = 0.25
 
 
 @dataclass(frozen=True)
@@ -19,20 +19,9 @@ class Outage:
     recovery_minutes: int
 
 
-class _ConsumingClock(ManualClock):
-    """Lets the consumer work whenever time passes, so that it runs beside the drain."""
-
-    consume = None
-
-    def sleep(self, seconds):
-        super().sleep(seconds)
-        if self.consume:
-            self.consume()
-
-
 def simulate(target, *, messages, minutes, breaker=True, at_once=False, failing_seconds=0):
-    clock = _ConsumingClock()
-    memory, began = MemoryStack(clock), clock.now()
+    memory = MemoryStack()
+    clock, began = memory.clock, memory.clock.now()
     calls, delivered = [], set()
 
     def is_up(body):
@@ -62,7 +51,7 @@ def simulate(target, *, messages, minutes, breaker=True, at_once=False, failing_
                 "orders": {"retry_queue": "retry", "max_retries": 3, "breaker": breaker, **destination}
             }
         )
-        clock.consume = consume
+        clock.every(CONSUMER_POLL_SECONDS, consume)
         for minute in range(minutes + MAX_RECOVERY_MINUTES):
             first, last = (
                 messages if at_once and each else min(messages, messages * each // minutes)
@@ -70,8 +59,7 @@ def simulate(target, *, messages, minutes, breaker=True, at_once=False, failing_
             )
             memory.fail("retry", (f"order {n}" for n in range(first, last)), RetryCount="1")
             assert memory.drain(tick_seconds=55).problems == []
-            while clock.now() < began + (minute + 1) * 60:
-                clock.sleep(1)
+            clock.advance(began + (minute + 1) * 60 - clock.now())
             counts = memory.counts("orders")
             if (
                 minute >= minutes

@@ -19,6 +19,10 @@ class Limit:
     slots: int | None = None
     rate: float | None = None
 
+    @property
+    def is_shared(self) -> bool:
+        return not self.name.startswith("interface#")
+
 
 @dataclass(frozen=True, slots=True)
 class BreakerPolicy:

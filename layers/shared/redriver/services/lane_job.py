@@ -111,9 +111,9 @@ class LaneJob(Job):
         sizes = [len(each.arrival.message.body) for each in result.left if each.arrival]
         self._message_bytes = sum(sizes) // len(result.left)
         if len(self._due) < PAGE_SIZE // 2:
-            self._scan_at = min(
-                self._scan_at, now + (INDEX_LAG_SECONDS / 4 if self._due or self._in_hand else 0)
-            )
+            # Before it runs dry, or its turns would go to others.
+            pause = INDEX_LAG_SECONDS / 4 if self._due or self._in_hand else 0
+            self._scan_at = min(self._scan_at, self._scanned_at + pause)
 
     def keeps_run_alive(self, now: float) -> bool:
         if self._gave_up:

@@ -14,18 +14,20 @@ MAX_LOOKAHEAD = 60
 LOOKAHEAD_SECONDS = 1.5
 LEASE_MARGIN_SECONDS = 5
 MIN_START_SLACK_SECONDS = 0.1
+SHORTEST_CALL_SECONDS = 0.001
 
 
 @dataclass(slots=True)
 class Mean:
     """Of the last fifty or so."""
 
-    seconds: float = 0.05
+    seconds: float = SHORTEST_CALL_SECONDS
+    """The least, until it is known: turns charged at too high a guess would be paid for long after."""
     samples: int = 0
 
     def add(self, seconds: float) -> None:
         self.samples += 1
-        self.seconds += (max(seconds, 0.001) - self.seconds) / min(self.samples, 50)
+        self.seconds += (max(seconds, SHORTEST_CALL_SECONDS) - self.seconds) / min(self.samples, 50)
 
 
 @dataclass(slots=True)
@@ -116,10 +118,14 @@ class Meter:
         if limit.slots:
             if not use.slots:
                 return 0
+            samples = use.duration.samples
             ahead = min(
                 max(ahead, use.slots),
-                use.slots * LOOKAHEAD_SECONDS / use.duration.seconds if use.duration.samples else use.slots,
+                use.slots * LOOKAHEAD_SECONDS / use.duration.seconds if samples else use.slots,
             )
+            if limit.is_shared:
+                # By degrees, or the interface that is measured first would take the others' turns.
+                ahead = min(ahead, use.slots * (1 + samples))
         if limit.rate:
             if not use.starts:
                 return 0

@@ -176,9 +176,10 @@ class MeteredJob(Job):
         winner = self._turns.choose(lanes, shares)
         self._turns.charge(winner, 1, shares)
         for limit in winner.interface.flow.limits:
+            use, own = self.meter.uses[limit.name], self._durations[winner.interface.name]
             # Slots are shared by the time for which they are taken, so that slow calls get no more of it.
-            cost = self._durations[winner.interface.name].seconds if limit.slots else 1
-            self.meter.uses[limit.name].turns.charge(winner, cost, shares)
+            seconds = (own if own.samples else use.duration).seconds
+            use.turns.charge(winner, seconds if limit.slots else 1, shares)
         return winner
 
     def _claimed(self, items: list[_Item], claimed: Claimed) -> None:
