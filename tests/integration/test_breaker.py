@@ -35,6 +35,13 @@ def test_a_backlog_that_is_there_from_the_start_is_not_parked_either(target):
     assert (guarded.delivered, guarded.parked, guarded.alerts) == (500, 0, ALERTS)
 
 
+@pytest.mark.parametrize("target", ["http", "queue"])
+def test_a_last_attempt_counts_against_the_breaker_too(target):
+    guarded = simulate(target, messages=300, minutes=15, max_retries=1)
+    assert (guarded.delivered + guarded.parked, guarded.alerts) == (300, ALERTS)
+    assert guarded.parked < 50
+
+
 @pytest.fixture
 def poisoned():
     memory = MemoryStack()

@@ -19,7 +19,7 @@ class Outage:
     recovery_minutes: int
 
 
-def simulate(target, *, messages, minutes, breaker=True, at_once=False, failing_seconds=0):
+def simulate(target, *, messages, minutes, at_once=False, failing_seconds=0, **settings):
     memory = MemoryStack()
     clock, began = memory.clock, memory.clock.now()
     calls, delivered = [], set()
@@ -47,9 +47,7 @@ def simulate(target, *, messages, minutes, breaker=True, at_once=False, failing_
             {"deliver_to": {"http": receiver.url}} if target == "http" else {"source_queue": "source"}
         )
         memory.configure(
-            interfaces={
-                "orders": {"retry_queue": "retry", "max_retries": 3, "breaker": breaker, **destination}
-            }
+            interfaces={"orders": {"retry_queue": "retry", "max_retries": 3, **destination, **settings}}
         )
         clock.every(CONSUMER_POLL_SECONDS, consume)
         for minute in range(minutes + MAX_RECOVERY_MINUTES):

@@ -34,6 +34,12 @@ class Decision:
     reason: str
     due_at: float | None = None
     priority: str | None = None
+    out_of_tries: bool = False
+
+    @property
+    def is_worth_retrying(self) -> bool:
+        """By the rules, which may know it for poison, and whatever is left of its attempts or its age."""
+        return self.due_at is not None or self.out_of_tries
 
 
 def decide(
@@ -63,7 +69,8 @@ def decide(
     failures = count.failures(failure)
     max_retries = policy.max_retries if rule.max_retries is None else rule.max_retries
     if failures > max_retries:
-        return Decision("park", rule.name, f"failure {failures} is over max_retries ({max_retries:.0f})")
+        reason = f"failure {failures} is over max_retries ({max_retries:.0f})"
+        return Decision("park", rule.name, reason, out_of_tries=True)
 
     # The same arrival always draws the same jitter, so a dry run and a redelivery agree with the drain.
     chance = int(digest(failure.arrival.broker_id)[:8], 16) / 16**8
@@ -84,7 +91,9 @@ def past_max_age(started_at: float, send_at: float, policy: Policy) -> Decision 
     if send_at - started_at <= policy.max_age_seconds:
         return None
     limit = duration_text(policy.max_age_seconds)
-    return Decision("park", "(max-age)", f"the next try would come after max_age ({limit})")
+    return Decision(
+        "park", "(max-age)", f"the next try would come after max_age ({limit})", out_of_tries=True
+    )
 
 
 _BUILT_IN_REASONS = {

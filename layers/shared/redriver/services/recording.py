@@ -139,7 +139,7 @@ def _record(
         decision = Decision("park", UNMATCHED, why_unmatched(failure))
     else:
         decision = decide(failure, identity.count, incoming.policy, books.now, max_delay_seconds=max_delay)
-    counts = bool(returned) and not (is_excused or identity.story.counted or decision.due_at is None)
+    counts = bool(returned) and decision.is_worth_retrying and not (is_excused or identity.story.counted)
     story = replace(identity.story, counted=True) if counts else identity.story
     state = STATES[decision.action][0]
     step = step_for(
