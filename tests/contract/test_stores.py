@@ -66,7 +66,8 @@ class TestLedger:
         [(found, revision)] = ledger.read([record.key, Entry.key_for("missing")]).values()
         assert found == record
 
-        ledger.commit([Write(record.key, record, revision)], {})
+        latest = ledger.commit([Write(record.key, record, revision)], {})
+        assert ledger.read([record.key])[record.key].revision == latest
         for stale in (Write(record.key, record, None), Write(record.key, record, revision)):
             for write in (stale, replace(stale, record=None)):
                 with pytest.raises(ConflictError):

@@ -8,7 +8,7 @@ from itertools import count
 import pytest
 
 from redriver.core.edits import Edit
-from redriver.core.errors import ConfigError, StoreError
+from redriver.core.errors import ConfigError, ConflictError, StoreError
 from redriver.core.job_records import Canary
 from redriver.core.message import Header
 from redriver.core.selection import Selection
@@ -138,25 +138,61 @@ def test_a_cancelled_job_leaves_the_rest_parked_and_counts_what_went():
 
 @pytest.mark.parametrize("commit", range(1, 8))
 @pytest.mark.parametrize("goes_through", [False, True])
-def test_a_job_resumes_after_a_crash_at_any_write(commit, goes_through):
-    shop = Shop(orders={"ordered": True})
+@pytest.mark.parametrize("ordered", [False, True])
+def test_a_job_resumes_after_a_crash_at_any_write(commit, goes_through, ordered):
+    shop = Shop(orders={"ordered": ordered})
     texts = shop.park(10) + shop.park(10, start=10) + shop.park(5, start=20)
     job, ledger, commits = shop.job(), shop.stack.ledger, count(1)
     real = ledger.commit
 
     def crashing(*arguments):
         is_last = next(commits) == commit
-        if goes_through or not is_last:
-            real(*arguments)
+        revision = real(*arguments) if goes_through or not is_last else None
         if is_last:
             raise StoreError("killed")
+        return revision
 
     ledger.commit = crashing
     assert any("killed" in problem for problem in shop.drain().problems)
     ledger.commit = real
 
     assert shop.finish(job)["replayed"] == 25
-    assert list(shop.bodies()) == texts
+    assert list(shop.bodies()) == texts if ordered else shop.bodies().keys() == set(texts)
+
+
+@pytest.mark.parametrize("commit", range(1, 6))
+def test_a_write_whose_reply_is_lost_neither_delays_nor_repeats_a_replay(commit):
+    shop = Shop()
+    texts = shop.park(20)
+    job, ledger, commits = shop.job(), shop.stack.ledger, count(1)
+    real = ledger.commit
+
+    def losing_a_reply(*arguments):
+        revision = real(*arguments)
+        if next(commits) == commit:
+            raise ConflictError("the second try met the first")
+        return revision
+
+    ledger.commit, began = losing_a_reply, shop.clock.now()
+
+    assert (shop.finish(job)["replayed"], shop.bodies()) == (20, Counter(texts))
+    assert shop.sent[-1][0] < began + 5
+
+
+def test_a_replay_that_comes_back_before_its_paperwork_is_done_is_counted_as_returned():
+    shop = Shop()
+    shop.park(1)
+    send = shop.broker.send
+
+    def send_slowly(queue, messages):
+        refused = send(queue, messages)
+        shop.clock.sleep(15)
+        return refused
+
+    shop.broker.send, shop.fails = send_slowly, lambda _: True
+    shop.finish(shop.job())
+
+    assert +shop.counts("orders") == {"failures": 2, "replays": 1, "replayed": 1, "returned": 1, "parked": 1}
 
 
 def test_a_paused_interface_holds_up_only_its_own_part_and_few_of_its_messages():
@@ -284,7 +320,7 @@ def test_a_job_with_a_rate_waits_for_a_group_that_is_waiting():
 
 
 def test_what_a_cancelled_job_passed_over_counts_as_left_parked():
-    shop = Shop()
+    shop = Shop(orders={"ordered": True})
     shop.park(10)
     job = shop.job(edit=Edit(replacements=((" 0", " a"), (" 9", " b"))))
     with shop.run() as run:

@@ -133,7 +133,7 @@ def test_a_drain_that_is_parking_the_same_message_counts_it_once():
         if any(isinstance(each.record, Entry) for each in writes):
             memory.stack.ledger.commit = commit
             reports.append(rebuild(memory))
-        commit(writes, totals, notes)
+        return commit(writes, totals, notes)
 
     memory.stack.ledger.commit = reindex_first
     memory.fail("retry", ["one"], ErrorType="MappingError")

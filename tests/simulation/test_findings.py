@@ -68,7 +68,7 @@ def test_a_claim_is_not_sent_in_the_last_seconds_of_its_lease(memory):
     def note_leases(writes, *rest):
         records = (each.record for each in writes if getattr(each.record, "kind", None) == "entry")
         leases.extend(each.lease_until for each in records if each.lease_owner)
-        commit(writes, *rest)
+        return commit(writes, *rest)
 
     memory.stack.ledger.commit = note_leases
     assert len(redrive(memory) + redrive(memory)) == 1

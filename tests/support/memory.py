@@ -50,12 +50,14 @@ class MemoryLedger:
         with self._lock:
             if any(write.revision != getattr(self._get(write.key), "revision", None) for write in writes):
                 raise ConflictError("another worker changed the ledger first")
+            revision = str(next(self._revisions))
             for write in writes:
-                self._put(write.key, write.record)
+                self._put(write.key, write.record, revision)
             for note in notes:
-                self._put(note.key, note)
+                self._put(note.key, note, revision)
             for total, amount in totals.items():
                 self._totals[total.interface][total] += amount
+            return revision
 
     def partition(self, name):
         with self._lock:
@@ -92,13 +94,13 @@ class MemoryLedger:
     def _get(self, key):
         return self._partitions.get(key.partition, {}).get(key)
 
-    def _put(self, key, record):
+    def _put(self, key, record, revision):
         partition = self._partitions[key.partition]
         if old := partition.pop(key, None):
             for index, row in self._rows(key, old.record):
                 index.remove(row)
         if record:
-            partition[key] = Stored(record, str(next(self._revisions)))
+            partition[key] = Stored(record, revision)
             for index, row in self._rows(key, record):
                 index.add(row)
 

@@ -91,9 +91,10 @@ class Ledger(Protocol):
 
     def commit(
         self, writes: Sequence[Write], totals: Mapping[Total, int], notes: Sequence[Record] = ()
-    ) -> None:
+    ) -> str:
         """All or nothing, so totals move once. Raises `ConflictError` if a revision is out of date.
 
+        Returns the revision that all the written items now have.
         `notes` overwrite what is there. They are written no later than the rest, and perhaps without it.
         """
 

@@ -34,6 +34,8 @@ from redriver.services.run import Run
 MAX_KEPT_OBJECTS = 100
 # Redrives in flight are counted in slices of time, each of which lapses as a whole.
 FLIGHT_SLICE_SECONDS = 120
+# A story this new is not written again just to put off its expiry.
+FRESH_STORY_SECONDS = 60
 MAX_REASON_LENGTH = 400
 MAX_ERROR_TYPE_LENGTH = 128
 MAX_ERROR_TEXT_LENGTH = 400
@@ -97,7 +99,9 @@ class Books:
         known = story.step(entry.id) or (replace(entry.step, outcome=was) if was else None)
         was, outcome = known.outcome if known else None, entry.step.outcome
         # A redrive can come back, or recover, before the worker that sent it has finished its paperwork.
-        if not (was in ("returned", "recovered") and outcome in ("held", "not_seen_again")):
+        is_overtaken = was in ("returned", "recovered") and outcome in ("held", "not_seen_again")
+        is_told = was == outcome == "not_seen_again" and story.step(entry.id)
+        if not (is_overtaken or (is_told and self.now - story.at < FRESH_STORY_SECONDS)):
             step = known if known and was == outcome else self._timed(entry)
             story = replace(
                 story,

@@ -2,9 +2,9 @@
 
 import random
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import TypeAlias, TypeVar
 
 from redriver.core.errors import ConflictError, FormatError, StoreError
 from redriver.core.keys import Key
@@ -14,14 +14,16 @@ from redriver.ports import Clock, Ledger, Stored, Total, Write
 MAX_COMMIT_TRIES = 25
 RecordT = TypeVar("RecordT", bound=Record)
 ResultT = TypeVar("ResultT")
+Known: TypeAlias = Mapping[Key, Stored | None]
+"""Items as they once were. Good only for a plan that writes each one that it relies on."""
 
 
 class Changes:
     """Reads see this set's own writes. The commit fails if any written item changed since it was read."""
 
-    def __init__(self, ledger: Ledger) -> None:
+    def __init__(self, ledger: Ledger, known: Known | None = None) -> None:
         self._ledger = ledger
-        self._read: dict[Key, Stored | None] = {}
+        self._read = dict(known or {})
         self._written: dict[Key, Record | None] = {}
         self._totals: Counter[Total] = Counter()
         self._notes: dict[Key, Record] = {}
@@ -81,7 +83,13 @@ class Changes:
                 writes.append(Write(key, record, stored.revision if stored else None))
         if writes:
             totals = {total: amount for total, amount in self._totals.items() if amount}
-            self._ledger.commit(writes, totals, list(self._notes.values()))
+            revision = self._ledger.commit(writes, totals, list(self._notes.values()))
+            for each in writes:
+                self._read[each.key] = Stored(each.record, revision) if each.record else None
+
+    def known(self, keys: Iterable[Key]) -> Known:
+        """After the commit: what it left in the ledger, which can spare the next transaction a read."""
+        return {key: self._read[key] for key in keys if key in self._read}
 
     def _current(self, key: Key) -> Record | FormatError | None:
         if key in self._written:
@@ -92,10 +100,12 @@ class Changes:
         return stored.record if stored else None
 
 
-def transact(ledger: Ledger, clock: Clock, plan: Callable[[Changes], ResultT]) -> ResultT:
+def transact(
+    ledger: Ledger, clock: Clock, plan: Callable[[Changes], ResultT], known: Known | None = None
+) -> ResultT:
     """`plan` runs again after a conflict, which may be with its own commit whose reply was lost."""
     for tries in range(MAX_COMMIT_TRIES):
-        changes = Changes(ledger)
+        changes = Changes(ledger, None if tries else known)
         try:
             result = plan(changes)
             changes.commit()

@@ -1,7 +1,7 @@
 """Leasing held messages. Pauses, breakers and allowances are checked in the same transaction."""
 
 import secrets
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from redriver.core.breaker import after_sending, lets_through
@@ -17,7 +17,7 @@ from redriver.core.policy import Interface
 from redriver.core.records import Entry, Group, Step
 from redriver.services import objects
 from redriver.services.books import Books, records_of
-from redriver.services.changes import Changes
+from redriver.services.changes import Changes, Known
 from redriver.services.gate import RETRY_SECONDS
 from redriver.services.run import Run
 
@@ -37,6 +37,8 @@ class Claim:
     sent: bool = False
     verdict: Verdict | None = None
     stuck: bool = False
+    known: Known = field(default_factory=dict)
+    """Its records, as the claim left them."""
 
     @property
     def key(self) -> Key:
@@ -62,6 +64,15 @@ class Claimed:
     """Candidates that this run can do nothing about."""
 
 
+@dataclass(frozen=True, slots=True)
+class Making:
+    """For candidates that are first held in the very transaction that claims them."""
+
+    reads: Sequence[Key]
+    hold: Callable[[Books], Mapping[Key, Arrival]]
+    """Returns the messages that it has held."""
+
+
 def candidate_key(entry: Entry) -> Key:
     return Group.key_for(entry.group) if entry.group else entry.key
 
@@ -73,6 +84,7 @@ def claim(
     *,
     lease_seconds: float = LEASE_SECONDS,
     to_send: bool = True,
+    making: Making | None = None,
 ) -> Claimed:
     """Takes up to a batch of entries and groups of the named interfaces: one message from each group.
 
@@ -80,20 +92,25 @@ def claim(
     """
     known = [run.config.interfaces[name] for name in sorted(names) if name in run.config.interfaces]
     usable = {each.name for each in known if to_send and run.gate.is_usable(each)}
-    if to_send and len(known) == len(names) and not usable:
+    if to_send and len(known) == len(names) and not (usable or making):
         return Claimed()
     signal_keys = [key for each in known for key in (Valve(each.name).key, Breaker(each.breaker_name).key)]
     owner = secrets.token_hex(8)
 
-    def plan(changes: Changes) -> tuple[Claimed, list[Valve], list[Breaker]]:
-        changes.load([*candidates, *signal_keys])
-        found = _claim_all(_Leasing(run, Books(run, changes), owner, lease_seconds, usable), candidates)
-        return found, changes.readable(Valve, signal_keys), changes.readable(Breaker, signal_keys)
+    def plan(changes: Changes) -> tuple[Claimed, Changes]:
+        changes.load([*candidates, *signal_keys, *(making.reads if making else ())])
+        leasing = _Leasing(run, Books(run, changes), owner, lease_seconds, usable)
+        found = _make_and_claim(leasing, making, candidates) if making else _claim_all(leasing, candidates)
+        return found, changes
 
-    claimed, valves, breakers = run.transact(plan)
-    run.signals.valves.update({each.interface: each for each in valves})
-    run.signals.breakers.update({each.name: each for each in breakers})
-    run.each(lambda each: _load(run, each), claimed.claims)
+    claimed, changes = run.transact(plan)
+    run.signals.valves.update({each.interface: each for each in changes.readable(Valve, signal_keys)})
+    run.signals.breakers.update({each.name: each for each in changes.readable(Breaker, signal_keys)})
+    for each in claimed.claims:
+        each.known = changes.known(records_of(each.entry))
+        if each.entry.payload:
+            _load(run, each)
+    run.each(lambda each: _load(run, each), [each for each in claimed.claims if not each.entry.payload])
     return claimed
 
 
@@ -104,6 +121,17 @@ class _Leasing:
     owner: str
     seconds: float
     usable: set[str]
+
+
+def _make_and_claim(leasing: _Leasing, making: Making, candidates: Sequence[Key]) -> Claimed:
+    """Leaves alone what another worker has made: it may have a place in a group to wait for."""
+    made = making.hold(leasing.books)
+    entries = leasing.books.changes.readable(Entry, candidates)
+    ours = [each.key for each in entries if each.key in made or each.lease_owner == leasing.owner]
+    claimed = _claim_all(leasing, ours)
+    for each in claimed.claims:
+        each.arrival = made.get(each.entry.key)
+    return claimed
 
 
 def _claim_all(leasing: _Leasing, candidates: Sequence[Key]) -> Claimed:
@@ -172,6 +200,6 @@ def _pass(books: Books, interface: Interface, entry: Entry) -> Breaker | None:
 
 def _load(run: Run, claim: Claim) -> None:
     try:
-        claim.arrival = objects.load_arrival(run.stack.bucket, claim.entry)
+        claim.arrival = claim.arrival or objects.load_arrival(run.stack.bucket, claim.entry)
     except (NotFoundError, FormatError, StoreError) as error:
         claim.give_up(run, error)

@@ -6,15 +6,17 @@ from redriver.core.decide import Decision, no_payload
 from redriver.core.failure import Failure
 from redriver.core.keys import Key
 from redriver.core.policy import Interface
-from redriver.services.claims import REJECTED, Claim, claim
+from redriver.services.claims import REJECTED, Claim, Making, claim
 from redriver.services.finishing import Release, finish
 from redriver.services.intake import outgoing, unsendable
 from redriver.services.run import Run
 
 
-def release(run: Run, interface: str, candidates: Sequence[Key], *, to_send: bool = True) -> Release:
+def release(
+    run: Run, interface: str, candidates: Sequence[Key], *, to_send: bool = True, making: Making | None = None
+) -> Release:
     """All three steps at once, for a queue target with no limit on slots or rate."""
-    claimed = claim(run, {interface}, candidates, to_send=to_send)
+    claimed = claim(run, {interface}, candidates, to_send=to_send, making=making)
     if sendable := [each for each in claimed.claims if each.is_sendable]:
         send(run, run.config.interfaces[interface], sendable)
     result = finish(run, claimed.claims)

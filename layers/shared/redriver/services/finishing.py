@@ -44,7 +44,9 @@ def finish(run: Run, claims: Sequence[Claim]) -> Release:
     run.each(
         lambda each: _store_objects(run, each), [each for each in claims if each.park or each.entry.replay_of]
     )
-    result = run.transact(lambda changes: _finish_all(run, changes, claims))
+    # For any other outcome the plan may store an object, which a stale view must not lead to.
+    known = {key: stored for each in claims if each.sent for key, stored in each.known.items()}
+    result = run.transact(lambda changes: _finish_all(run, changes, claims), known)
     result.stuck = [each.key for each in claims if each.stuck]
     for entry in result.stored:
         if entry.state == "held" or entry.state == "parked" or entry.state == "discarded":

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import chain, islice, takewhile
+from itertools import islice, takewhile
 from typing import Any
 
 from redriver.core import documents
@@ -12,17 +12,17 @@ from redriver.core.edits import Edit
 from redriver.core.errors import BrokerError, FormatError, NotFoundError, RedriverError, StoreError
 from redriver.core.job_records import ActiveJob, Part, ReplayJob
 from redriver.core.keys import Key
+from redriver.core.policy import UNMATCHED
 from redriver.core.records import Entry, Group
 from redriver.core.text import one_line
 from redriver.ports import BATCH_SIZE, Stored
 from redriver.services import canary, jobs, replay
 from redriver.services.changes import Changes
 from redriver.services.find import BATCH, batches
+from redriver.services.progress import side_by_side
 from redriver.services.run import Run
 
 MAX_WINDOW = 400
-# Messages in memory at once.
-OPENED_AT_ONCE = 80
 MAX_FAILURES_KEPT = 20
 # A group whose head is due later than this is waiting, and not just being sent.
 GROUP_PATIENCE_SECONDS = 45
@@ -32,6 +32,7 @@ STEP_SECONDS = 10
 @dataclass(slots=True)
 class Turn:
     job: ReplayJob | None
+    ends_at: float
     held: list[Entry] = field(default_factory=list)
     """Its messages that wait to be sent."""
     staged: int = 0
@@ -52,17 +53,17 @@ class JobSteps:
     def step(self) -> Turn:
         run = self._run
         job = run.transact(self._lease)
-        turn = Turn(job)
+        turn = Turn(job, run.clock.now() + STEP_SECONDS)
         if job is None or job.is_over or job.lease_owner != run.id:
             return turn
         self._load(job, turn)
-        parts, ends_at = list(job.parts), run.clock.now() + STEP_SECONDS
+        parts = list(job.parts)
         # Parts take turns at being first, since they share the rate and the time.
         self._steps += 1
         for number in ((self._steps + each) % len(parts) for each in range(len(parts))):
             # After a cancel, what a lost step had staged must still be counted.
             is_finished = job.state == "running" and parts[number].is_finished(job)
-            if not (turn.stop or is_finished or run.clock.now() > ends_at):
+            if not (turn.stop or is_finished or run.clock.now() > turn.ends_at):
                 parts[number] = self._advance(job, parts[number], turn)
         if not self._members:
             parts = [replace(part, staged=part.settled) for part in parts]
@@ -162,17 +163,27 @@ class JobSteps:
         def prepare(member: str) -> replay.Ready | str:
             return self._prepare(job, stored.get(Entry.key_for(member)), patient)
 
-        for some in batches(unstaged, OPENED_AT_ONCE):
+        def stage(some: list[str]) -> tuple[dict[str, replay.Ready | str], replay.Staged]:
             prepared = dict(zip(some, run.each(prepare, some), strict=True))
-            outcomes.update({member: why for member, why in prepared.items() if isinstance(why, str)})
             ready = [each for each in prepared.values() if isinstance(each, replay.Ready)]
-            stage, work = partial(replay.stage, run, job.id), list(batches(ready, BATCH_SIZE))
-            in_order = any(each.interface.order_by for each in ready)
-            staged = list(chain.from_iterable(map(stage, work) if in_order else run.each(stage, work)))
-            outcomes.update(dict.fromkeys(each.entry.id for each in ready))
-            turn.held += staged
-            turn.staged += len(ready)
-            turn.progress |= bool(staged)
+            return prepared, replay.stage(run, job.id, ready)
+
+        in_time = takewhile(lambda _: run.clock.now() <= turn.ends_at, batches(unstaged, BATCH_SIZE))
+        in_order = self._may_be_ordered(job.to or part.interface)
+        for prepared, staged in map(stage, in_time) if in_order else side_by_side(stage, in_time):
+            for member, each in prepared.items():
+                outcomes[member] = (
+                    each if isinstance(each, str) else "sent" if member in staged.sent else None
+                )
+                turn.staged += isinstance(each, replay.Ready)
+            turn.held += staged.held
+            turn.progress |= bool(staged.held or staged.sent)
+
+    def _may_be_ordered(self, name: str) -> bool:
+        """A message that matched no interface may now go to any."""
+        return any(
+            each.order_by for each in self._run.config.interfaces.values() if name in (each.name, UNMATCHED)
+        )
 
     def _prepare(self, job: ReplayJob, stored: Stored | None, patient: bool) -> replay.Ready | str:
         entry = _entry(stored)

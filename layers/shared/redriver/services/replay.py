@@ -1,7 +1,7 @@
 """Making parked messages held ones that are due now. From then on any run will send them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from redriver.core import expected
 from redriver.core.copying import replace
@@ -9,6 +9,7 @@ from redriver.core.edits import Edit
 from redriver.core.errors import BrokerError, ConfigError, FormatError
 from redriver.core.failure import Failure
 from redriver.core.job_records import ReplayJob
+from redriver.core.keys import Key
 from redriver.core.message import Arrival
 from redriver.core.policy import SQS, UNMATCHED, Configuration, Interface
 from redriver.core.queue_names import may_be_same_queue
@@ -18,7 +19,8 @@ from redriver.core.text import digest
 from redriver.ports import Total
 from redriver.services import objects
 from redriver.services.books import Books, moved, records_of
-from redriver.services.changes import Changes
+from redriver.services.claims import Making
+from redriver.services.dispatch import release
 from redriver.services.receipts import put_track
 from redriver.services.recording import group_of
 from redriver.services.run import Run
@@ -78,18 +80,36 @@ def check_destination(run: Run, name: str) -> None:
         raise BrokerError(f"the destination of {name} cannot be used")
 
 
-def stage(run: Run, job_id: str, batch: Sequence[Ready]) -> list[Entry]:
-    """Returns the new held entries. Stages nothing for a job that has been cancelled."""
+@dataclass(slots=True)
+class Staged:
+    held: list[Entry] = field(default_factory=list)
+    sent: set[str] = field(default_factory=set)
+    """The ids of the parked messages that have gone already."""
 
-    def plan(changes: Changes) -> list[Entry]:
-        books, job_key = Books(run, changes), ReplayJob.key_for(job_id)
-        changes.load([job_key, *(key for each in batch for key in records_of(each.entry))])
-        job = changes.get(ReplayJob, job_key)
-        if job is None or job.state != "running":
-            return []
-        return [entry for each in batch if (entry := _stage_one(run, books, job, each))]
 
-    return run.transact(plan)
+def stage(run: Run, job_id: str, batch: Sequence[Ready]) -> Staged:
+    """What nothing limits or orders is leased at once, and sent. A cancelled job stages nothing."""
+    staged, job_key = Staged(), ReplayJob.key_for(job_id)
+    reads = [job_key, *(key for each in batch for key in records_of(each.entry))]
+
+    def hold(books: Books) -> dict[Key, Arrival]:
+        books.changes.load(reads)
+        job = books.changes.get(ReplayJob, job_key)
+        made = [(_stage_one(run, books, job, each), each) for each in batch if job and job.state == "running"]
+        staged.held = [entry for entry, _ in made if entry]
+        return {entry.key: each.failure.arrival for entry, each in made if entry}
+
+    if not batch:
+        return staged
+    interface = batch[0].interface
+    goes_straight = run.signals.is_free(interface) and not interface.order_by
+    if not (goes_straight and all(each.interface.name == interface.name for each in batch)):
+        run.transact(lambda changes: hold(Books(run, changes)))
+        return staged
+    members = {Entry.key_for(replay_id(each.entry.id)): each.entry.id for each in batch}
+    result = release(run, interface.name, list(members), making=Making(reads, hold))
+    sent = {each.entry.key for each in result.left if each.sent}
+    return Staged([each for each in staged.held if each.key not in sent], {members[key] for key in sent})
 
 
 def _stage_one(run: Run, books: Books, job: ReplayJob, ready: Ready) -> Entry | None:

@@ -13,7 +13,7 @@ from redriver.core.policy import Configuration, MqBroker, Retention
 from redriver.core.records import AlertTimer, Lane
 from redriver.ports import Broker, Bucket, Clock, Ledger, Notifier, Target
 from redriver.services import activity
-from redriver.services.changes import Changes, transact
+from redriver.services.changes import Changes, Known, transact
 from redriver.services.gate import Gate
 from redriver.services.signals import Signals
 from redriver.services.tally import Tally
@@ -77,13 +77,13 @@ class Run:
                 self._brokers[name] = self.stack.open_broker(self.config.brokers.get(name))
             return self._brokers[name]
 
-    def transact(self, plan: Callable[[Changes], ResultT]) -> ResultT:
+    def transact(self, plan: Callable[[Changes], ResultT], known: Known | None = None) -> ResultT:
         def plan_and_store(changes: Changes) -> ResultT:
             result = plan(changes)
             self.each(lambda pair: self.stack.bucket.create(*pair), list(changes.objects.items()))
             return result
 
-        return transact(self.stack.ledger, self.clock, plan_and_store)
+        return transact(self.stack.ledger, self.clock, plan_and_store, known)
 
     def each(self, call: Callable[[ItemT], ResultT], items: Sequence[ItemT]) -> list[ResultT]:
         """For calls that have no batch form."""

@@ -58,7 +58,7 @@ class DynamoLedger:
 
     def commit(
         self, writes: Sequence[Write], totals: Mapping[Total, int], notes: Sequence[Record] = ()
-    ) -> None:
+    ) -> str:
         # One for all its items, since each request for random bytes makes the threads change places.
         revision = items.new_revision()
         actions: list[Any] = [*(self._action(each, revision) for each in writes), *self._additions(totals)]
@@ -71,7 +71,7 @@ class DynamoLedger:
         for start in range(room, len(notes), MAX_BATCH_WRITES):
             self._put(notes[start : start + MAX_BATCH_WRITES])
         if not actions:
-            return
+            return revision
         with translated(StoreError, f"write to the table {self._table}"):
             try:
                 self._client.transact_write_items(TransactItems=actions)
@@ -82,6 +82,7 @@ class DynamoLedger:
                 if cancelled or error_code(error) == "TransactionInProgressException":
                     raise ConflictError("another worker changed the ledger first") from error
                 raise
+        return revision
 
     def partition(self, name: str) -> Iterator[tuple[Key, Stored]]:
         return ((items.item_key(item), items.from_item(item)) for item in self._partition(name))
