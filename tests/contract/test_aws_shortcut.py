@@ -26,6 +26,8 @@ OBJECT = {"Bucket": "dlq", "Key": "parked/orders/2026-12-25/1.json"}
 CALLS = [
     ("sqs", "receive_message", {"QueueUrl": "q", "MessageAttributeNames": ["All"]}),
     ("sqs", "send_message_batch", {"QueueUrl": "q", "Entries": [ENTRY]}),
+    ("sqs", "send_message_batch", {"QueueUrl": "q", "Entries": [ENTRY | {"MessageBody": '\t"\\\x7f'}]}),
+    ("sqs", "send_message_batch", {"QueueUrl": "q", "Entries": [ENTRY | {"MessageBody": "\ud800"}]}),
     ("sqs", "delete_message_batch", {"QueueUrl": "q", "Entries": [{"Id": "1", "ReceiptHandle": "h"}]}),
     ("dynamodb", "batch_get_item", {"RequestItems": {"ledger": {"Keys": [ITEM], "ConsistentRead": True}}}),
     ("dynamodb", "query", {"TableName": "ledger", "Limit": 5}),

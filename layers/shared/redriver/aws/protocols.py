@@ -7,7 +7,10 @@ import re
 import uuid
 import zlib
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple, TypeAlias
+
+import orjson
 
 Document: TypeAlias = dict[str, Any]
 _PLAIN_KEY = re.compile(r"[\w-][\w.-]*(/[\w-][\w.-]*)*", re.ASCII)
@@ -53,6 +56,10 @@ _decode = json.JSONDecoder(object_hook=_as_botocore_reads).decode
 
 
 def _write_json(arguments: Document) -> Request:
+    # orjson is several times as fast, but cannot escape what is not ASCII, as botocore does.
+    with suppress(orjson.JSONEncodeError):
+        if (body := orjson.dumps(arguments, default=_base64)).isascii():
+            return Request("", {}, body)
     return Request("", {}, _encode(arguments).encode())
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, TypeAlias
 
 from redriver.core.activity_records import Activity
-from redriver.core.copying import PlainFields
+from redriver.core.copying import plain_record
 from redriver.core.flow_records import Breaker, Leases, Valve
 from redriver.core.job_records import ActiveJob, ReplayJob
 from redriver.core.keys import REGISTRY, Key, place, shard_of
@@ -23,8 +23,8 @@ Channel: TypeAlias = Literal["parked", "breach", "breaker"]
 EntryState: TypeAlias = Literal["redriving", "held", "released", "parked", "discarded", "replayed"]
 
 
-@dataclass(frozen=True, kw_only=True)
-class Step(PlainFields):
+@plain_record
+class Step:
     """One failure, or one replay, and what became of it."""
 
     entry: str
@@ -48,8 +48,8 @@ class Step(PlainFields):
     run: str | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
-class Story(PlainFields):
+@plain_record
+class Story:
     """A message's counter and its bounded history."""
 
     kind: ClassVar[str] = "story"
@@ -94,8 +94,8 @@ class Story(PlainFields):
         return next((step for step in self.history if step.entry == entry), None)
 
 
-@dataclass(frozen=True, kw_only=True)
-class Entry(PlainFields):
+@plain_record
+class Entry:
     """One arrival or replay that needs an item of its own: to wait, to be listed, or to be known again."""
 
     kind: ClassVar[str] = "entry"
@@ -170,7 +170,7 @@ def cause_id(interface: str, cause: str) -> str:
     return digest(interface, "cause", cause)[:10]
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@plain_record
 class OpenRedrive:
     message_id: str | None = None
     """None once several have been merged to keep the item small."""
@@ -185,8 +185,8 @@ class OpenRedrive:
     copies: int = 1
 
 
-@dataclass(frozen=True, kw_only=True)
-class Expected(PlainFields):
+@plain_record
+class Expected:
     """The redrives of one fingerprint or identity that have not come back."""
 
     kind: ClassVar[str] = "expected"
