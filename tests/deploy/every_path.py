@@ -193,10 +193,13 @@ class EveryPath:
         self._write_configuration(brokers={"mq": self._broker | {"receipts_queue": "receipts"}}, mq=on_broker)
         stack.cli(OPERATOR, "config", "push", self._file)
         stack.cli(READER, "doctor", status=1)
-        for queue in ("orders-retry", "quotes-retry", "redriver-retry"):
-            world.fail("unlucky", queue=queue)
         world.receipt("unlucky", "sent")
         world.faults.fail_calls("SendMessageBatch", "AccessDenied", 403)
         world.faults.fail_calls("TransactWriteItems", "AccessDeniedException", 400)
-        assert stack.run("drain")["errors"] > 0
+        # One at a time, since the first failed write stops all intake.
+        for queue in ("orders-retry", "quotes-retry", "redriver-retry"):
+            world.sqs.send_message(QueueUrl=world.url(queue), MessageBody="unlucky")
+            assert stack.run("drain")["errors"] > 0
+            world.clock.advance(60)
+            assert [each["Body"] for each in world.take(queue)] == ["unlucky"]
         assert stack.run("sweep")["errors"] > 0

@@ -72,12 +72,10 @@ def test_every_call_is_allowed(stack, holder):
 
 @pytest.mark.parametrize("holder", USED_BY_AWS)
 def test_every_grant_is_used(stack, holder):
-    # The first failed write stops all intake, so which queues have messages to give back is a race.
-    on_any_queue = {"sqs:ChangeMessageVisibility"} & {need.action for need in stack.needs[holder]}
     unused = [
         (action, resource)
         for action, resource in sorted(grants(stack.policy(holder)))
-        if action not in {*USED_BY_AWS[holder], *on_any_queue}
+        if action not in USED_BY_AWS[holder]
         and not any(
             need.action == action and fnmatchcase(need.resource, resource) for need in stack.needs[holder]
         )
