@@ -1,11 +1,12 @@
 """Nothing counts as sent unless its queue has it."""
 
+import pika
 import pytest
 
 from redriver.brokers.rabbitmq import login
 from redriver.core.errors import BrokerError
 from redriver.core.message import Header, Message, Outgoing, Queue
-from tests.support.rabbitmq import KINDS, MAX_MESSAGE_BYTES, eventually, receive_all, redrives
+from tests.support.rabbitmq import KINDS, MAX_MESSAGE_BYTES, USER, eventually, receive_all, redrives
 
 
 @pytest.fixture
@@ -61,6 +62,26 @@ def test_a_full_queue_refuses_exactly_what_it_did_not_take(rabbit, broker, kind)
     assert len(refusals) == 7 or kind == "quorum"
     assert not any(each.permanent for each in refusals.values())
     assert bodies(rabbit, target.address) == confirmed
+
+
+# Only pika's older connection has transactions.
+@pytest.mark.filterwarnings("ignore:BlockingConnection is deprecated")
+def test_a_move_that_a_transaction_would_lose_leaves_its_message_in_place(rabbit, broker):
+    retry, gone = rabbit.queue("retry", "classic"), Queue("deleted-meanwhile")
+    rabbit.put(retry, [(b"by transaction", {}), (b"by confirms", {})])
+    with pika.BlockingConnection(rabbit.parameters(USER)) as connection:
+        channel = connection.channel()
+        channel.tx_select()
+        method, _, body = channel.basic_get(retry)
+        channel.basic_publish("", gone.address, body, mandatory=True)
+        channel.basic_ack(method.delivery_tag)
+        channel.tx_commit()
+
+    [left] = receive_all(broker, retry)
+    with pytest.raises(BrokerError, match="does not exist"):
+        broker.send(gone, [Outgoing("left", left.message, "a stamp", "group", settles=left)])
+    broker.settle([], [left])
+    assert eventually(lambda: bodies(rabbit, retry)) == [b"by confirms"]
 
 
 def test_a_queue_that_drops_its_head_confirms_everything(rabbit, broker):
