@@ -11,8 +11,10 @@ from typing import Any, ClassVar
 
 import botocore.session
 from moto import backends
+from moto.core import responses
 from moto.core.base_backend import AccountSpecificBackend, BackendDict
 from moto.core.model_instances import reset_model_data
+from moto.core.utils import method_names_from_class
 from moto.moto_server.werkzeug_app import DomainDispatcherApplication, create_backend_app
 from moto.s3.models import s3_backends
 from werkzeug import Request, Response
@@ -21,6 +23,7 @@ from redriver.local.wire import Json, ServiceError
 
 ACCOUNT_ID = "123456789012"
 _MOTO_MODULES = frozenset(backends.list_of_moto_modules())
+_method_names = cache(method_names_from_class)
 
 # Hands the current request to moto; with other JSON parameters, if any are given.
 Forward = Callable[[Json | None], Response]
@@ -39,6 +42,8 @@ class MotoHost:
         AccountSpecificBackend.get_session = _region_catalogue  # type: ignore[assignment]
         # It would list its own folder for each request.
         backends.list_of_moto_modules = lambda: _MOTO_MODULES
+        # And inspect the class that answers it.
+        responses.method_names_from_class = _method_names  # type: ignore[attr-defined,assignment]
 
     @contextmanager
     def turn(self) -> Iterator[None]:

@@ -53,7 +53,13 @@ TABLE_SHAPE: dict[str, Any] = {
 
 def provision(*, prefix: str = "redriver") -> dict[str, str]:
     """Create whatever is missing, and return the variables that name it all."""
-    dynamodb, s3, sns, sqs = [_loopback_client(service) for service in ("dynamodb", "s3", "sns", "sqs")]
+    session = botocore.session.Session()
+    session.register_component("data_loader", _API_MODELS)
+    # The mode "auto" would ask the instance metadata service for its region.
+    session.set_config_variable("defaults_mode", "legacy")
+    dynamodb, s3, sns, sqs = [
+        _loopback_client(session, service) for service in ("dynamodb", "s3", "sns", "sqs")
+    ]
     retry_queue = sqs.create_queue(
         QueueName=f"{prefix}-retry",
         Attributes={"MessageRetentionPeriod": str(_RETRY_QUEUE_RETENTION_SECONDS)},
@@ -68,12 +74,8 @@ def provision(*, prefix: str = "redriver") -> dict[str, str]:
     }
 
 
-def _loopback_client(service: str) -> Any:
+def _loopback_client(session: botocore.session.Session, service: str) -> Any:
     try:
-        session = botocore.session.Session()
-        session.register_component("data_loader", _API_MODELS)
-        # The mode "auto" would ask the instance metadata service for its region.
-        session.set_config_variable("defaults_mode", "legacy")
         client = session.create_client(
             service,
             region_name=session.get_config_variable("region") or "us-east-1",
