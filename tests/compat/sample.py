@@ -12,7 +12,7 @@ from redriver.core import documents
 from redriver.core.flow_records import Holder, Leases
 from redriver.core.message import Arrival, Header, Message
 from redriver.core.receipts import Receipt, copy_key
-from redriver.core.records import Progress
+from redriver.core.tracking_records import Progress
 from redriver.local.aws import EmbeddedAws
 from redriver.local.clock import ManualClock
 from redriver.ports import Write

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from redriver.core.message import Arrival, Message
 from redriver.core.receipts import Receipt
-from redriver.core.records import Track
+from redriver.core.tracking_records import Track
 from redriver.handlers import receipts_handler
 from redriver.services.changes import Changes
 from redriver.services.receipts import take_receipts

@@ -10,7 +10,8 @@ from redriver.core.failure import Failure
 from redriver.core.flow import Verdict
 from redriver.core.keys import LAST_PLACE, Key
 from redriver.core.message import Arrival, Outgoing, Queue, Refusal
-from redriver.core.records import Entry, Lane, Record, Track
+from redriver.core.records import Entry, Lane, Record
+from redriver.core.tracking_records import Track
 
 BATCH_SIZE = 10
 

@@ -12,8 +12,8 @@ from redriver.console.backend import current_run
 from redriver.core import documents
 from redriver.core.errors import ConfigError, FormatError, NotFoundError
 from redriver.core.message import Header
-from redriver.core.records import Track
 from redriver.core.selection import MAX_FILTER_LENGTH
+from redriver.core.tracking_records import Track
 from redriver.services import lookup
 from redriver.services.changes import Changes
 from redriver.services.explain import explain_stored

@@ -3,7 +3,8 @@
 from typing import NamedTuple
 
 from redriver.core.keys import place, shard_of
-from redriver.core.records import DEADLINES, Entry, Group, Lane, Record, Track
+from redriver.core.records import DEADLINES, Entry, Group, Lane, Record
+from redriver.core.tracking_records import Track
 
 STORED_STATES = ("held", "parked", "discarded")
 

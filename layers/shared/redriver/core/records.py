@@ -10,6 +10,7 @@ from redriver.core.job_records import ActiveJob, ReplayJob
 from redriver.core.keys import REGISTRY, Key, place, shard_of
 from redriver.core.stamp import Stamp
 from redriver.core.text import digest, masked, one_line
+from redriver.core.tracking_records import Link, Progress, Reference, Track
 
 BY_INTERFACE = "default"
 """The priority of a message that no rule gave one: its interface's, as configured when it is due."""
@@ -18,7 +19,6 @@ MAX_CAUSE_LENGTH = 160
 Outcome: TypeAlias = Literal[
     "held", "not_seen_again", "returned", "recovered", "parked", "discarded", "replayed"
 ]
-TrackOutcome: TypeAlias = Literal["untimed", "open", "breached", "met", "late", "abandoned"]
 Channel: TypeAlias = Literal["parked", "breach", "breaker"]
 EntryState: TypeAlias = Literal["redriving", "held", "released", "parked", "discarded", "replayed"]
 
@@ -309,97 +309,6 @@ class Notice:
         return Key(
             self.partition(self.interface, self.channel, shard_of(first.id)), f"{first.at:015.3f}#{first.id}"
         )
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Track:
-    """An SLA record: the earliest time at which each stage of one message was reported."""
-
-    kind: ClassVar[str] = "sla"
-
-    interface: str
-    id: str
-    at: float
-    stages: dict[str, float] = field(default_factory=dict)
-    limits: dict[str, float] = field(default_factory=dict)
-    outcome: TrackOutcome = "untimed"
-    business_ids: tuple[str, ...] = ()
-    reply_ids: tuple[str, ...] = ()
-    request_id: str | None = None
-    """Set once this is known to be a reply. Its stages then count for that request."""
-    reported: dict[str, float] = field(default_factory=dict)
-    restarted_at: float | None = None
-    """When an operator sent it again. The sweep counts its deadlines from then."""
-    abandoned_at: float | None = None
-    due_at: float | None = None
-    expires_at: float | None = None
-
-    @staticmethod
-    def key_for(interface: str, tracking_id: str) -> Key:
-        return Key(digest(interface, "tracked", tracking_id), "sla")
-
-    @property
-    def key(self) -> Key:
-        return self.key_for(self.interface, self.id)
-
-
-@dataclass(frozen=True, slots=True)
-class Link:
-    """From a tracked message to the story of its failures."""
-
-    kind: ClassVar[str] = "link"
-
-    interface: str
-    tracking_id: str
-    message_id: str
-    expires_at: float | None = None
-
-    @staticmethod
-    def key_for(interface: str, tracking_id: str) -> Key:
-        return Track.key_for(interface, tracking_id)._replace(item="link")
-
-    @property
-    def key(self) -> Key:
-        return self.key_for(self.interface, self.tracking_id)
-
-
-@dataclass(frozen=True, slots=True)
-class Reference:
-    """From a business id to a story or an SLA record. Sharded, since a sender's name is on every message."""
-
-    kind: ClassVar[str] = "reference"
-
-    value_hash: str
-    target_partition: str
-    target_item: str
-    expires_at: float | None = None
-
-    @staticmethod
-    def partition(value_hash: str, shard: int) -> str:
-        return f"reference#{value_hash}#{shard}"
-
-    @property
-    def key(self) -> Key:
-        return Key(self.partition(self.value_hash, shard_of(self.target_partition)), self.target_partition)
-
-
-@dataclass(frozen=True, slots=True)
-class Progress:
-    """A sign that receipts are being taken in, and of how old they are."""
-
-    kind: ClassVar[str] = "progress"
-
-    shard: int
-    at: float
-    oldest_enqueued_at: float
-
-    @staticmethod
-    def key_for(shard: int) -> Key:
-        return Key(f"progress#{shard}", "progress")
-
-    @property
-    def key(self) -> Key:
-        return self.key_for(self.shard)
 
 
 @dataclass(frozen=True, slots=True)

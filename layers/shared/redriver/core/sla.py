@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from redriver.core.policy import UNLIMITED, Sla
-from redriver.core.records import Track, TrackOutcome
 from redriver.core.text import duration_text, iso_time
+from redriver.core.tracking_records import Track, TrackOutcome
 
 MAX_IDS = 4
 PROGRESS = (

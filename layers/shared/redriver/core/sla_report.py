@@ -8,7 +8,7 @@ from typing import Any
 
 from redriver.core import sla
 from redriver.core.receipts import STAGES
-from redriver.core.records import Track
+from redriver.core.tracking_records import Track
 
 PERCENTILES = (50, 95, 99)
 _VERDICTS = ("on_time", "late", "missing", "pending")

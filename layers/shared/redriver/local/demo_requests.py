@@ -3,7 +3,7 @@
 from typing import Any
 
 from redriver.core.receipts import STAGES
-from redriver.core.records import Track
+from redriver.core.tracking_records import Track
 from redriver.local.demo_stage import Act, Stage, consumed
 from redriver.sdk import Tracker
 from redriver.services.changes import Changes

@@ -12,8 +12,9 @@ from pydantic import TypeAdapter, ValidationError
 
 from redriver.core import sla
 from redriver.core.errors import FormatError, NewerFormatError
-from redriver.core.records import Expired, Story, Track
+from redriver.core.records import Expired, Story
 from redriver.core.text import digest, iso_time
+from redriver.core.tracking_records import Track
 from redriver.ports import Bucket
 from redriver.services.retention import delete_ended
 from redriver.services.run import Run

@@ -16,16 +16,15 @@ from redriver.core.records import (
     EntryState,
     Expected,
     Lane,
-    Link,
     Notice,
     NoticeLine,
     OpenRedrive,
     Outcome,
-    Reference,
     Step,
     Story,
 )
 from redriver.core.text import digest, one_line
+from redriver.core.tracking_records import Link, Reference
 from redriver.ports import Total
 from redriver.services import groups, objects
 from redriver.services.changes import Changes

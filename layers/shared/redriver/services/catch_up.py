@@ -8,7 +8,7 @@ from redriver.core.expected import CLOCK_SKEW_SECONDS
 from redriver.core.keys import INDEX_SHARDS
 from redriver.core.message import Arrival
 from redriver.core.policy import SQS
-from redriver.core.records import Progress
+from redriver.core.tracking_records import Progress
 from redriver.services.changes import Changes
 from redriver.services.receipts import Taken, take_receipts
 from redriver.services.run import Run

@@ -13,9 +13,10 @@ from redriver.core.errors import ConfigError, FormatError, NotFoundError
 from redriver.core.failure import Failure
 from redriver.core.indexes import cause_lane
 from redriver.core.keys import INDEX_SHARDS, Key, place, places_of
-from redriver.core.records import Entry, Link, Reference, Story
+from redriver.core.records import Entry, Story
 from redriver.core.selection import Selection
 from redriver.core.text import digest, escaped
+from redriver.core.tracking_records import Link, Reference
 from redriver.services import lookup
 from redriver.services.changes import Changes
 from redriver.services.run import Run

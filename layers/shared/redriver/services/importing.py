@@ -8,9 +8,10 @@ from redriver.core import expected
 from redriver.core.errors import FormatError, NotFoundError
 from redriver.core.failure import Failure
 from redriver.core.receipts import MAX_ID_LENGTH, TRACKING_ID
-from redriver.core.records import AlertTimer, Entry, Link, Step, Story
+from redriver.core.records import AlertTimer, Entry, Step, Story
 from redriver.core.selectors import Selector
 from redriver.core.text import one_line
+from redriver.core.tracking_records import Link
 from redriver.ports import Total
 from redriver.services import audit, objects
 from redriver.services.books import MAX_REASON_LENGTH, Books, with_error

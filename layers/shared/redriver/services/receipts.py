@@ -16,9 +16,10 @@ from redriver.core.expected import CLOCK_SKEW_SECONDS
 from redriver.core.keys import Key, shard_of
 from redriver.core.message import Arrival
 from redriver.core.receipts import MalformedReceiptError, Receipt, parse_receipt
-from redriver.core.records import Link, Progress, Reference, Story, Track
+from redriver.core.records import Story
 from redriver.core.stamp import Stamp, parse_stamp
 from redriver.core.text import digest, iso_time, one_line
+from redriver.core.tracking_records import Link, Progress, Reference, Track
 from redriver.ports import BATCH_SIZE, Total
 from redriver.services.books import Books
 from redriver.services.changes import Changes

@@ -13,9 +13,10 @@ from redriver.core.keys import Key
 from redriver.core.message import Arrival
 from redriver.core.policy import SQS, UNMATCHED, Configuration, Interface
 from redriver.core.queue_names import may_be_same_queue
-from redriver.core.records import Entry, Step, Story, Track
+from redriver.core.records import Entry, Step, Story
 from redriver.core.routing import route
 from redriver.core.text import digest
+from redriver.core.tracking_records import Track
 from redriver.ports import Total
 from redriver.services import objects
 from redriver.services.books import Books, moved, records_of

@@ -5,8 +5,9 @@ from redriver.core.errors import BrokerError, ConfigError, NotFoundError, Redriv
 from redriver.core.failure import Failure
 from redriver.core.policy import Interface
 from redriver.core.receipts import copy_key
-from redriver.core.records import Entry, Link, Story, Track
+from redriver.core.records import Entry, Story
 from redriver.core.text import digest, one_line
+from redriver.core.tracking_records import Link, Track
 from redriver.ports import Total
 from redriver.services import audit
 from redriver.services.books import Books

@@ -5,8 +5,8 @@ from datetime import UTC, date, datetime, time, timedelta
 from typing import Any
 
 from redriver.core import sla
-from redriver.core.records import Track
 from redriver.core.sla_report import stage_rows
+from redriver.core.tracking_records import Track
 from redriver.services import archive
 from redriver.services.changes import Changes
 from redriver.services.lookup import known_interfaces

@@ -9,7 +9,8 @@ from redriver.core import sla
 from redriver.core.errors import EnvironmentFaultError, FormatError
 from redriver.core.keys import INDEX_SHARDS, Key
 from redriver.core.policy import SQS
-from redriver.core.records import DEADLINES, Link, NoticeLine, Story, Track
+from redriver.core.records import DEADLINES, NoticeLine, Story
+from redriver.core.tracking_records import Link, Track
 from redriver.ports import BATCH_SIZE
 from redriver.services.alerts import send_digests
 from redriver.services.books import Books

@@ -9,8 +9,9 @@ from typing import Any
 from redriver.core.errors import NotFoundError
 from redriver.core.keys import INDEX_SHARDS, Key
 from redriver.core.masking import Mask
-from redriver.core.records import Entry, Link, Reference, Step, Story, Track
+from redriver.core.records import Entry, Step, Story
 from redriver.core.text import digest, escaped, iso_time, one_line
+from redriver.core.tracking_records import Link, Reference, Track
 from redriver.services import archive
 from redriver.services.changes import Changes
 from redriver.services.lookup import known_interfaces, mask_for, state_of

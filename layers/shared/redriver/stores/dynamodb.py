@@ -12,8 +12,9 @@ from botocore.exceptions import ClientError
 from redriver.aws import Clients, error_code, translated
 from redriver.core.errors import ConflictError, FormatError, NewerFormatError, StoreError
 from redriver.core.keys import INDEX_SHARDS, LAST_PLACE, Key, place
-from redriver.core.records import Entry, Lane, Record, Track
+from redriver.core.records import Entry, Lane, Record
 from redriver.core.text import digest
+from redriver.core.tracking_records import Track
 from redriver.ports import Clock, Stored, Total, Write
 from redriver.stores import items
 from redriver.stores.items import Item

@@ -10,8 +10,9 @@ from typing import get_args
 from pydantic import TypeAdapter
 
 from redriver.core.errors import NotFoundError, RedriverError
-from redriver.core.records import Entry, Story, Track
+from redriver.core.records import Entry, Story
 from redriver.core.text import digest
+from redriver.core.tracking_records import Track
 from redriver.ports import Eraser, Version
 from redriver.services import archive, leases
 from redriver.services.erasing.targets import Targets, names_of

@@ -6,7 +6,8 @@ from functools import partial
 
 from redriver.core.errors import FormatError, RedriverError
 from redriver.core.keys import Key
-from redriver.core.records import Entry, Expected, Link, Notice, Record, Reference, Slot, Story, Track
+from redriver.core.records import Entry, Expected, Notice, Record, Slot, Story
+from redriver.core.tracking_records import Link, Reference, Track
 from redriver.ports import BATCH_SIZE, Eraser, Total
 from redriver.services import groups
 from redriver.services.changes import Changes

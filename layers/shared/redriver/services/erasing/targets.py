@@ -7,8 +7,9 @@ from typing import NamedTuple, TypeAlias
 
 from redriver.core import documents
 from redriver.core.errors import FormatError
-from redriver.core.records import Entry, Step, Story, Track
+from redriver.core.records import Entry, Step, Story
 from redriver.core.text import digest
+from redriver.core.tracking_records import Track
 from redriver.ports import Bucket
 from redriver.services.kept import split_key
 
