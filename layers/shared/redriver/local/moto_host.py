@@ -43,7 +43,7 @@ class MotoHost:
         # It would list its own folder for each request.
         backends.list_of_moto_modules = lambda: _MOTO_MODULES
         # And inspect the class that answers it.
-        responses.method_names_from_class = _method_names  # type: ignore[attr-defined,assignment]
+        responses.method_names_from_class = _method_names  # type: ignore[attr-defined]
 
     @contextmanager
     def turn(self) -> Iterator[None]:
