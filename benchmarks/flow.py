@@ -147,18 +147,23 @@ def priorities() -> None:
 
 
 def outages() -> None:
-    for target in ("http", "queue"):
-        for at_once in (False, True):
-            on, off = (
-                simulate(target, messages=10_000, minutes=120, breaker=each, at_once=at_once)
-                for each in (True, False)
-            )
-            print(
-                f"Two-hour outage, {target}, failures arriving {'at once' if at_once else 'evenly'}: "
-                f"{on.parked} parked, {on.delivered} delivered within {on.recovery_minutes} min of its end, "
-                f"{on.retries_during} retries during it "
-                f"({on.retries_during / off.retries_during:.1%} of {off.retries_during} with no breaker)"
-            )
+    cases = (
+        ("http", "arriving evenly", {}),
+        ("http", "all waiting", {"at_once": True}),
+        ("queue", "arriving evenly", {}),
+        ("queue", "all waiting", {"at_once": True}),
+        ("queue", "all waiting, with a rate of 20", {"at_once": True, "rate": 20}),
+    )
+    for target, failures, settings in cases:
+        on, off = (
+            simulate(target, messages=10_000, minutes=120, breaker=each, **settings) for each in (True, False)
+        )
+        print(
+            f"Two-hour outage, {target}, failures {failures}: "
+            f"{on.parked} parked, {on.delivered} delivered within {on.recovery_minutes} min of its end, "
+            f"{on.retries_during} retries during it "
+            f"({on.retries_during / off.retries_during:.1%} of {off.retries_during} with no breaker)"
+        )
 
 
 def main() -> None:
