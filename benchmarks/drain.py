@@ -7,7 +7,7 @@ from benchmarks import scenarios
 from benchmarks.scenarios import Measured
 from benchmarks.table import at_least, at_most, heading, row
 
-ROUNDS = 3
+ROUNDS = 5
 MESSAGES = 4000
 
 

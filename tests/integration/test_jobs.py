@@ -357,3 +357,25 @@ def test_release_ends_the_backoff_and_keeps_the_order():
     shop.drain()
 
     assert list(shop.bodies()) == texts
+
+
+@pytest.mark.parametrize(("room_for", "most_in_hand"), [(5, 10), (30, 30), (10_000, 140)])
+def test_a_job_opens_no_more_messages_at_once_than_its_memory_has_room_for(
+    monkeypatch, room_for, most_in_hand
+):
+    shop = Shop()
+    texts = shop.park(700, start=100)
+    monkeypatch.setattr("redriver.services.job_steps.BYTES_IN_HAND", room_for * len(texts[0]))
+    get, in_hand = shop.stack.bucket.get, []
+
+    def slow_get(key):
+        if key.startswith("parked/"):
+            in_hand.append(len(in_hand) + 1 - len(shop.sent))
+            shop.clock.sleep(0.02)
+        return get(key)
+
+    shop.stack.bucket.get = slow_get
+    shop.job()
+    shop.drain()
+    assert sorted(body for _, _, body in shop.sent) == texts
+    assert most_in_hand / 2 < max(in_hand) <= most_in_hand

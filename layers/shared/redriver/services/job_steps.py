@@ -1,7 +1,7 @@
 """One step of a replay job. It starts from what the ledger says, so any step can be lost or repeated."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import islice, takewhile
@@ -21,6 +21,7 @@ from redriver.services.changes import Changes
 from redriver.services.find import BATCH, batches
 from redriver.services.progress import side_by_side
 from redriver.services.run import Run
+from redriver.services.scheduler import BYTES_IN_HAND
 
 MAX_WINDOW = 400
 MAX_FAILURES_KEPT = 20
@@ -49,6 +50,7 @@ class JobSteps:
         self._discarded: set[str] = set()
         self._edit: Edit | None = None
         self._steps = 0
+        self._batches_at_once = 1
 
     def step(self) -> Turn:
         run = self._run
@@ -170,7 +172,11 @@ class JobSteps:
 
         in_time = takewhile(lambda _: run.clock.now() <= turn.ends_at, batches(unstaged, BATCH_SIZE))
         in_order = self._may_be_ordered(job.to or part.interface)
-        for prepared, staged in map(stage, in_time) if in_order else side_by_side(stage, in_time):
+        results = (
+            map(stage, in_time) if in_order else side_by_side(stage, in_time, lambda: self._batches_at_once)
+        )
+        for prepared, staged in results:
+            self._fit_memory_to(prepared.values())
             for member, each in prepared.items():
                 outcomes[member] = (
                     each if isinstance(each, str) else "sent" if member in staged.sent else None
@@ -178,6 +184,12 @@ class JobSteps:
                 turn.staged += isinstance(each, replay.Ready)
             turn.held += staged.held
             turn.progress |= bool(staged.held or staged.sent)
+
+    def _fit_memory_to(self, batch: Iterable[replay.Ready | str]) -> None:
+        """An entry does not say how large its message is, so the last batch stands for the next."""
+        sizes = [len(each.original.message.body) for each in batch if isinstance(each, replay.Ready)]
+        if sizes:
+            self._batches_at_once = BYTES_IN_HAND // (BATCH_SIZE * max(1, *sizes))
 
     def _may_be_ordered(self, name: str) -> bool:
         """A message that matched no interface may now go to any."""

@@ -10,6 +10,7 @@ Progress: TypeAlias = Callable[[str, int, int | None], None]
 ItemT = TypeVar("ItemT")
 ResultT = TypeVar("ResultT")
 BATCHES_AT_ONCE = 8
+MAX_BATCHES_AT_ONCE = 14
 
 
 def quiet(stage: str, done: int, total: int | None) -> None:
@@ -23,12 +24,17 @@ def reported(items: list[ItemT], size: int, stage: str, progress: Progress) -> I
         progress(stage, min(start + size, len(items)), len(items))
 
 
-def side_by_side(call: Callable[[ItemT], ResultT], items: Iterable[ItemT]) -> Iterator[ResultT]:
+def side_by_side(
+    call: Callable[[ItemT], ResultT],
+    items: Iterable[ItemT],
+    at_once: Callable[[], int] = lambda: BATCHES_AT_ONCE,
+) -> Iterator[ResultT]:
     """In order, reading only a little ahead. The threads are its own, so `call` may use `Run.each`."""
-    with ThreadPoolExecutor(BATCHES_AT_ONCE) as pool:
+    with ThreadPoolExecutor(MAX_BATCHES_AT_ONCE) as pool:
         running: deque[Future[ResultT]] = deque()
         for item in items:
             running.append(pool.submit(call, item))
-            if len(running) >= BATCHES_AT_ONCE:
+            while running and len(running) >= min(at_once(), MAX_BATCHES_AT_ONCE):
                 yield running.popleft().result()
-        yield from (each.result() for each in running)
+        while running:
+            yield running.popleft().result()
