@@ -6,6 +6,8 @@ import time
 from contextlib import closing
 from pathlib import Path
 
+import pytest
+
 from benchmarks.delay import LOOPBACK, delayed
 from benchmarks.fast_aws import fast_world
 from benchmarks.processes import worker
@@ -80,4 +82,7 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    try:
+        main()
+    except pytest.skip.Exception as missing_broker:
+        raise SystemExit(missing_broker.msg) from None
