@@ -78,13 +78,14 @@ def _allowed(order, most, ever_kept):
     copies = order.repeats + sum(max(0, len(each.deliveries) - 1) for each in order.failures)
     if not copies:
         return most
-    if order.flow.keeps_count and not any(each in ever_kept and each.deliveries for each in order.failures):
+    replays = sum(each in ever_kept and bool(each.deliveries) for each in order.failures)
+    if order.flow.keeps_count and not replays:
         return most
     if order.flow.keeps_stamp and not order.is_crowded:
         # Replaying one copy renews the count that the others share.
-        return most * (1 + sum(each in ever_kept and bool(each.deliveries) for each in order.failures))
-    # With nothing on it, a second copy is a new message to Redriver.
-    return most * (1 + copies)
+        return most * (1 + replays)
+    # With nothing on it, a second copy is a new message to Redriver, or is taken for a replay coming back.
+    return most * (1 + copies + replays)
 
 
 def _excuses(simulation):

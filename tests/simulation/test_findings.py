@@ -7,6 +7,7 @@ import pytest
 from redriver.core.message import Header, Message, Outgoing, Refusal
 from redriver.core.selection import Selection
 from redriver.services.following import replay_here
+from redriver.services.intake import BatchResult, RetryQueue, rehome
 from redriver.services.run import Run
 from redriver.services.tally import Tally
 from tests.simulation.scenario import scenario
@@ -102,3 +103,56 @@ def test_a_bare_message_that_came_back_to_a_removed_interface_has_one_budget_aft
         deliveries += 1
         memory.broker.put("retry", bare)
     assert deliveries == 1 + 3
+
+
+def take_while_another_worker_takes_it_too(memory, stall_seconds):
+    """The other commits in the middle of our read: after we have missed the entry, before we see the rest."""
+    source = RetryQueue("sqs", memory.broker.describe("retry"), (memory.config.interfaces["orders"],))
+    arrivals, read = memory.broker.receive(source.queue, 0), memory.stack.ledger.read
+
+    def take():
+        safe = set()
+        with start_run(memory) as run:
+            rehome(run, source, arrivals, safe, BatchResult())
+        assert safe == {arrivals[0].broker_id}
+
+    def torn_read(keys):
+        if not any(key.item == "entry" for key in keys):
+            return read(keys)
+        memory.stack.ledger.read = read
+        entries = read({key for key in keys if key.item == "entry"})
+        memory.clock.advance(stall_seconds)
+        take()
+        return entries | read({key for key in keys if key.item != "entry"})
+
+    memory.stack.ledger.read = torn_read
+    take()
+
+
+@pytest.mark.parametrize(
+    ("settings", "state"),
+    [
+        ({"max_retries": 0}, "parked"),
+        ({"backoff": "1h"}, "held"),
+        ({"rules": [{"name": "junk", "when": {"ErrorType": "Junk"}, "then": "discard"}]}, "discarded"),
+    ],
+)
+def test_what_another_worker_has_stored_during_our_read_is_not_sent(memory, settings, state):
+    memory.configure(interfaces={"orders": ORDERS | settings})
+    memory.fail("retry", ["order"], ErrorType="Junk")
+    take_while_another_worker_takes_it_too(memory, stall_seconds=0)
+
+    assert memory.broker.depth(memory.broker.describe("orders")) == 0
+    assert (memory.counts("orders")["failures"], memory.counts("orders")[state]) == (1, 1)
+
+
+def test_a_bare_message_that_another_worker_has_parked_during_our_stall_is_not_taken_for_a_new_one(memory):
+    memory.configure(interfaces={"orders": ORDERS | {"max_retries": 1}})
+    memory.broker.put("retry", Message(b"order"))
+    assert len(redrive(memory)) == 1
+    memory.clock.advance(1)
+    memory.broker.put("retry", Message(b"order"))
+    take_while_another_worker_takes_it_too(memory, stall_seconds=40)
+
+    assert memory.broker.depth(memory.broker.describe("orders")) == 0
+    assert (memory.counts("orders")["failures"], memory.counts("orders")["parked"]) == (2, 1)

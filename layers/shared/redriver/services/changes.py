@@ -37,6 +37,13 @@ class Changes:
             found = self._ledger.read(missing)
             self._read.update({key: found.get(key) for key in missing})
 
+    def look_again(self, keys: Iterable[Key]) -> None:
+        """For those that were not there. A read is no snapshot: it can see just part of another's commit."""
+        absent = [key for key in keys if self._read.get(key) is None]
+        for key in absent:
+            self._read.pop(key, None)
+        self.load(absent)
+
     def get(self, kind: type[RecordT], key: Key) -> RecordT | None:
         record = self._current(key)
         if isinstance(record, FormatError):

@@ -53,9 +53,15 @@ class Identity:
 
 
 def read_ahead(books: Books, batch: list[Incoming], other_keys: list[Key], run: str) -> None:
-    """One read for the batch, and a second only where a message came back without its stamp."""
+    """One read for the batch, and more only for a redelivery, or a return without its stamp."""
     changes = books.changes
     changes.load([*other_keys, *(key for each in batch for key in each.record_keys())])
+    # A step with no entry means that it is to be sent, so the entry must be read after the step.
+    changes.look_again(
+        Entry.key_for(each.id)
+        for each in batch
+        if any(story.step(each.id) for story in changes.readable(Story, each.story_keys()))
+    )
     changes.load(
         Story.key_for(redrive.message_id)
         for each in batch

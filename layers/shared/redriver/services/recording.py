@@ -22,6 +22,7 @@ from redriver.services.payloads import with_payload_kept
 from redriver.services.run import Run
 
 MAX_BUSINESS_ID_LENGTH = 100
+SLOW_READ_SECONDS = 1
 # A step this small keeps a batch in arrival order when it is listed or replayed.
 _ORDER_SECONDS = 1e-6
 
@@ -155,7 +156,9 @@ def _record(
         earliest_send_at = books.hold(entry, failure.arrival, was=None)
     elif state == "redriving":
         # A redelivery finds the story by its own id or its stamp. A fingerprint has been used up by then.
-        books.write(entry, was=None, keep_entry=identity.by_fingerprint)
+        # If another worker used it up during a slow read, only the entry would conflict with theirs.
+        was_slow = run.clock.now() - books.now > SLOW_READ_SECONDS
+        books.write(entry, was=None, keep_entry=identity.by_fingerprint or was_slow)
     else:
         entry = books.keep(with_payload_kept(run, entry, failure), failure.arrival, was=None)
     return Recorded(failure, entry, books.story(entry).history, earliest_send_at, returned, counts)
