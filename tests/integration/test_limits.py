@@ -131,6 +131,48 @@ def test_saturated_classes_get_their_shares_and_the_last_gets_all(set_by, call_s
     assert (len(calls.seen), calls.shares(-100, None)) == (700, {"low": 100})
 
 
+def high_and_low_that_wait_an_hour():
+    calls = Calls(0.1)
+    settings = {**HTTP, "receiver": "erp", "backoff": "1h"}
+    calls.memory.configure(
+        receivers={"erp": {"max_concurrency": 4}},
+        interfaces={name: {**settings, "retry_queue": name, "priority": name} for name in ("high", "low")},
+    )
+    return calls
+
+
+def test_low_gets_no_head_start_by_being_found_first_in_the_index():
+    calls = high_and_low_that_wait_an_hour()
+    for name in ("high", "low"):
+        calls.fill(name, 300)
+    calls.memory.drain()
+    calls.clock.advance(3600)
+    ledger, due = calls.memory.stack.ledger, calls.memory.stack.ledger.due
+
+    def slower_for_high(lane, *arguments, **options):
+        calls.clock.sleep(0.05 if lane.interface == "high" else 0.01)
+        return due(lane, *arguments, **options)
+
+    ledger.due = slower_for_high
+    calls.memory.drain(tick_seconds=600)
+    assert calls.shares(0, 200)["low"] == pytest.approx(100 * 5 / 80, abs=2)
+
+
+def test_high_has_its_share_from_its_first_call_at_a_receiver_that_low_keeps_busy():
+    calls = high_and_low_that_wait_an_hour()
+    calls.fill("low", 600)
+    calls.memory.drain()
+    calls.clock.advance(8)
+    calls.fill("high", 300)
+    calls.memory.drain()
+    calls.clock.advance(3590)
+    calls.memory.drain(tick_seconds=600)
+
+    first = [body.split()[0] for _, body in calls.seen].index("high")
+    assert first > 100
+    assert calls.shares(first, first + 200)["low"] == pytest.approx(100 * 5 / 80, abs=2)
+
+
 def test_a_queue_under_a_rate_gets_no_native_delay(world):
     world.orders(rate=1, backoff="10m")
     world.fail_all(f"order {n}" for n in range(30))

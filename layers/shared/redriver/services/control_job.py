@@ -54,6 +54,9 @@ class LeaseJob(Job):
         return False
 
     def next_task(self, now: float) -> Task | None:
+        # Or the lane that the index shows first would have the slots to itself until the next renewal.
+        if not (self._renewed_at or self._metered.knows_every_lane(now)):
+            return None
         demands = _that_fit(self._metered.demands(now), now)
         is_new = any(limit.name not in self._listed for demand in demands for limit in demand.limits)
         if not (demands or self._listed) or now - self._renewed_at < (

@@ -23,6 +23,7 @@ MAX_STUCK = 900
 REFRESH_SECONDS = 3
 STALE_SECONDS = 10
 INDEX_LAG_SECONDS = 1
+FIRST_LOOK_SECONDS = 0.5
 # How long a run waits for a full source queue to make room.
 PATIENCE_SECONDS = 15
 UNSEEN_MESSAGE_BYTES = 1024 * 1024
@@ -42,7 +43,7 @@ class LaneJob(Job):
         self._stuck: set[Key] = set()
         self._age_checked: set[Key] = set()
         self._last_try: tuple[float, list[Key]] = (0, [])
-        self._progress_at = run.clock.now()
+        self._made_at = self._progress_at = run.clock.now()
         self._contended = False
         self._scanning = False
         self._scan_at = self._scanned_at = 0.0
@@ -83,6 +84,11 @@ class LaneJob(Job):
         is_probing = self._in_hand and signals.breaker(self.interface).state == "open"
         is_full = signals.has_no_allowance(self.interface, now) and now - self._progress_at > PATIENCE_SECONDS
         return not (is_probing or is_full or signals.is_stopped(self.interface, now))
+
+    def awaits_first_look(self, now: float) -> bool:
+        return (
+            not (self._scanned_at or self._due or self._gave_up) and now < self._made_at + FIRST_LOOK_SECONDS
+        )
 
     def take(self, now: float) -> Key:
         key = self._choose()

@@ -68,8 +68,9 @@ class Meter:
 
     def has_room(self, limits: Sequence[Limit], *, for_a_batch: bool) -> bool:
         """Claims run a little ahead of the calls, so that a slot never waits for the ledger."""
+        receivers = [limit for limit in limits if limit.name.startswith("receiver#")]
         for limit in limits:
-            use, ahead = self.uses[limit.name], self._lookahead(limit)
+            use, ahead = self.uses[limit.name], self._lookahead(limit, receivers)
             room = (use.slots if limit.slots else use.calls) + ahead - use.in_hand
             if not ahead or room < (min(BATCH_SIZE, max(1, ahead // 2)) if for_a_batch else 1):
                 return False
@@ -112,20 +113,22 @@ class Meter:
             default=None,
         )
 
-    def _lookahead(self, limit: Limit) -> int:
+    def _lookahead(self, limit: Limit, receivers: Sequence[Limit]) -> int:
         """How many messages may wait for this limit."""
         use, ahead = self.uses[limit.name], float(MAX_LOOKAHEAD)
         if limit.slots:
             if not use.slots:
                 return 0
-            samples = use.duration.samples
+            # Until an interface is measured its receiver stands in, or others would take its turns.
+            known = (self.uses[each.name].duration for each in (limit, *receivers))
+            duration = next((each for each in known if each.samples), None)
             ahead = min(
                 max(ahead, use.slots),
-                use.slots * LOOKAHEAD_SECONDS / use.duration.seconds if samples else use.slots,
+                use.slots * LOOKAHEAD_SECONDS / duration.seconds if duration else use.slots,
             )
             if limit.is_shared:
                 # By degrees, or the interface that is measured first would take the others' turns.
-                ahead = min(ahead, use.slots * (1 + samples))
+                ahead = min(ahead, use.slots * (1 + use.duration.samples))
         if limit.rate:
             if not use.starts:
                 return 0

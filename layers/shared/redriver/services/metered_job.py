@@ -77,6 +77,9 @@ class MeteredJob(Job):
             lane for lane in self._lanes if lane.wants_metering(now) and self._fits_run(lane.interface, now)
         ]
 
+    def knows_every_lane(self, now: float) -> bool:
+        return not any(lane.awaits_first_look(now) for lane in self._lanes)
+
     def demands(self, now: float) -> list[Demand]:
         waiting = defaultdict(int, {name: count for name, count in self._in_hand.items() if count})
         for lane in self.wanting(now):
