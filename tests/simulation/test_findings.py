@@ -4,8 +4,14 @@ from dataclasses import replace
 
 import pytest
 
+from redriver.core.flow import Limit
+from redriver.core.flow_records import Leases
 from redriver.core.message import Header, Message, Outgoing, Refusal
+from redriver.core.records import Story
 from redriver.core.selection import Selection
+from redriver.core.slots import Demand, renew
+from redriver.services import lookup
+from redriver.services.changes import Changes
 from redriver.services.following import replay_here
 from redriver.services.intake import BatchResult, RetryQueue, rehome
 from redriver.services.run import Run
@@ -156,3 +162,52 @@ def test_a_bare_message_that_another_worker_has_parked_during_our_stall_is_not_t
 
     assert memory.broker.depth(memory.broker.describe("orders")) == 0
     assert (memory.counts("orders")["failures"], memory.counts("orders")["parked"]) == (2, 1)
+
+
+def test_a_repeated_send_that_must_wait_is_counted_as_held_though_its_first_copy_came_back(memory):
+    memory.fail("retry", ["order"])
+    source = RetryQueue("sqs", memory.broker.describe("retry"), (memory.config.interfaces["orders"],))
+    arrivals, send = memory.broker.receive(source.queue, 0), memory.broker.send
+
+    def take(arrivals):
+        with start_run(memory) as run:
+            rehome(run, source, arrivals, set(), BatchResult())
+
+    take(arrivals)
+    memory.broker.put("retry", memory.broker.take("orders", 1)[0].message)
+    take(memory.broker.receive(source.queue, 0))
+    memory.broker.send = lambda _, messages: {each.id: Refusal("busy", permanent=False) for each in messages}
+    take(arrivals)
+
+    (entry,) = lookup.listed(memory.stack, "held")
+    story = Changes(memory.stack.ledger).get(Story, Story.key_for(entry.message_id))
+    assert (memory.counts("orders")["held"], story.expires_at) == (1, None)
+    memory.broker.send = send
+    redrive(memory)
+    assert (memory.counts("orders")["held"], memory.counts("orders")["failures"]) == (0, 2)
+
+
+def test_a_worker_whose_clock_is_behind_does_not_hand_out_a_rates_turns_again():
+    limit, starts = Limit("interface#orders", rate=20), []
+    record, demands = Leases(limit.name), [Demand((limit,), 1000, 10, 25)]
+    for second in range(100, 130):
+        for owner, skew in (("ahead", 1.4), ("behind", -1.4)):
+            (record,), grants = renew({limit.name: record}, owner, demands, {}, second + skew)
+            starts += grants[limit.name].starts
+    assert 20 * 29 <= len(starts) <= 20 * 32
+
+
+def test_a_bare_copy_leaves_the_older_of_two_equal_redrives_for_one_that_failed_earlier(memory):
+    for _ in range(2):
+        memory.broker.put("retry", Message(b"order"))
+    source = RetryQueue("sqs", memory.broker.describe("retry"), (memory.config.interfaces["orders"],))
+    failures = memory.broker.take("retry", 2)
+    for number in range(4):
+        memory.clock.advance(10)
+        with start_run(memory) as run:
+            # Both are redriven, and then their returns are taken in the other order.
+            rehome(run, source, [failures[(0, 1, 3, 2)[number]]], set(), BatchResult())
+        if number < 2:
+            memory.broker.put("retry", Message(b"order"))
+            failures += memory.broker.take("retry", 1)
+    assert memory.counts("orders")["returned"] == 2

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from redriver.core.expected import CLOCK_SKEW_SECONDS
 from redriver.core.flow import Limit
 from redriver.core.flow_records import Holder, Leases
 
@@ -90,7 +91,8 @@ def _starts(record: Leases, limit: Limit, wanted: int, now: float) -> tuple[tupl
         return (), record.next_start_at
     gap = 1 / limit.rate
     # A rate that has been raised need not wait out a long gap promised under the old one.
-    first = max(now, min(record.next_start_at, now + RATE_HORIZON_SECONDS + gap))
+    # But what a worker with a faster clock has promised must stand.
+    first = max(now, min(record.next_start_at, now + RATE_HORIZON_SECONDS + gap + CLOCK_SKEW_SECONDS))
     count = max(0, min(wanted, MAX_STARTS, math.ceil((now + RATE_HORIZON_SECONDS - first) / gap)))
     if not count:
         return (), min(record.next_start_at, first)

@@ -98,7 +98,8 @@ class Books:
         known = story.step(entry.id) or (replace(entry.step, outcome=was) if was else None)
         was, outcome = known.outcome if known else None, entry.step.outcome
         # A redrive can come back, or recover, before the worker that sent it has finished its paperwork.
-        is_overtaken = was in ("returned", "recovered") and outcome in ("held", "not_seen_again")
+        # But a copy that must wait counts as held, which keeps its story from expiring under it.
+        is_overtaken = was in ("returned", "recovered") and outcome == "not_seen_again"
         is_told = was == outcome == "not_seen_again" and story.step(entry.id)
         if not (is_overtaken or (is_told and self.now - story.at < FRESH_STORY_SECONDS)):
             step = known if known and was == outcome else self._timed(entry)
