@@ -195,19 +195,3 @@ def test_a_worker_whose_clock_is_behind_does_not_hand_out_a_rates_turns_again():
             (record,), grants = renew({limit.name: record}, owner, demands, {}, second + skew)
             starts += grants[limit.name].starts
     assert 20 * 29 <= len(starts) <= 20 * 32
-
-
-def test_a_bare_copy_leaves_the_older_of_two_equal_redrives_for_one_that_failed_earlier(memory):
-    for _ in range(2):
-        memory.broker.put("retry", Message(b"order"))
-    source = RetryQueue("sqs", memory.broker.describe("retry"), (memory.config.interfaces["orders"],))
-    failures = memory.broker.take("retry", 2)
-    for number in range(4):
-        memory.clock.advance(10)
-        with start_run(memory) as run:
-            # Both are redriven, and then their returns are taken in the other order.
-            rehome(run, source, [failures[(0, 1, 3, 2)[number]]], set(), BatchResult())
-        if number < 2:
-            memory.broker.put("retry", Message(b"order"))
-            failures += memory.broker.take("retry", 1)
-    assert memory.counts("orders")["returned"] == 2

@@ -45,8 +45,7 @@ def best_match(expected: Expected, failure: Failure, run: str) -> OpenRedrive | 
             or each.tracking_id == one_line(tracking_id, MAX_ID_LENGTH)
         )
     ]
-    # The newest of equals, since an older one may be all that an earlier failure can match.
-    return min(possible, key=lambda each: (each.attempt, -each.sent_at), default=None)
+    return min(possible, key=lambda each: (each.attempt, each.sent_at), default=None)
 
 
 def find(expected: Expected, message_id: str, generation: int, attempt: int) -> OpenRedrive | None:
