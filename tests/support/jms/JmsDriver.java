@@ -32,7 +32,7 @@ public final class JmsDriver {
     public static void main(String[] arguments) throws Exception {
         ActiveMQConnectionFactory factory =
                 new ActiveMQConnectionFactory(arguments[1], arguments[2], arguments[0]);
-        // Without prefetch, receiveNoWait asks the broker, so null does mean an empty queue.
+        // Without prefetch, receiveNoWait asks the broker, and does not just look in a local buffer.
         factory.getPrefetchPolicy().setQueuePrefetch(0);
         factory.getRedeliveryPolicy().setMaximumRedeliveries(-1);
         factory.setTrustedPackages(List.of("java.util", "java.lang"));
@@ -90,12 +90,18 @@ public final class JmsDriver {
     private List<Object> take(Destination queue) throws Exception {
         MessageConsumer consumer = session.createConsumer(queue, (String) request.get("selector"));
         List<Object> taken = new ArrayList<>();
-        for (Message message; (message = consumer.receiveNoWait()) != null; ) {
+        for (Message message; (message = next(consumer)) != null; ) {
             taken.add(Messages.describe((ActiveMQMessage) message));
             commitIfDue(taken.size());
         }
         session.commit();
         return taken;
+    }
+
+    /** A busy broker can answer one pull with both a message and "empty", so only a second null counts. */
+    private static Message next(MessageConsumer consumer) throws JMSException {
+        Message message = consumer.receiveNoWait();
+        return message != null ? message : consumer.receiveNoWait();
     }
 
     /** Sends any messages, then fails `count` of them for good, so that the broker dead-letters each. */
