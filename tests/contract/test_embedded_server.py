@@ -1,8 +1,11 @@
 """The embedded AWS as a server: its environment, its isolation, and provisioning on it."""
 
 import os
+import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from http.client import HTTPConnection
 
 import boto3
 import pytest
@@ -88,6 +91,31 @@ def test_two_servers_share_nothing_and_reset_alone(aws):
 def test_a_taken_port_is_an_ordinary_error(aws):
     with pytest.raises(OSError, match="in use"), EmbeddedAws(port=int(aws.endpoint_url.rpartition(":")[2])):
         pass
+
+
+def connect(aws):
+    return HTTPConnection(aws.endpoint_url.removeprefix("http://"), timeout=30)
+
+
+def test_a_connection_serves_many_calls_and_ends_with_the_server():
+    with EmbeddedAws() as aws:
+        connection, statuses = connect(aws), []
+        for method in ("PUT", "HEAD", "DELETE", "HEAD", "GET"):
+            connection.request(method, "/bucket")
+            reply = connection.getresponse()
+            reply.read()
+            statuses.append((reply.status, reply.will_close))
+    assert statuses == [(status, False) for status in (200, 200, 204, 404, 404)]
+    with closing(connection):
+        assert connection.sock.recv(1) == b""
+
+
+def test_a_request_that_is_cut_short_ends_its_connection(aws):
+    with closing(connect(aws)) as connection:
+        connection.request("PUT", "/bucket/key", b"half", {"Content-Length": "8"})
+        connection.sock.shutdown(socket.SHUT_WR)
+        reply = connection.getresponse()
+        assert (reply.status, reply.will_close) == (400, True)
 
 
 def test_requests_are_not_logged(aws, capfd, caplog):

@@ -10,13 +10,12 @@ from typing import Any, Self
 
 import boto3
 from botocore.config import Config
-from moto.moto_server.werkzeug_app import MotoRequestHandler
-from werkzeug.serving import BaseWSGIServer, make_server
 
 from redriver.local.clock import RealClock
 from redriver.local.faults import Faults
 from redriver.local.gateway import Gateway
 from redriver.local.moto_host import session_without_environment
+from redriver.local.server import Server
 from redriver.ports import Clock
 
 HOST = "127.0.0.1"
@@ -25,29 +24,20 @@ _FAKE_KEY = "testing"
 _SHUTDOWN_POLL_SECONDS = 0.05
 
 
-class _QuietHandler(MotoRequestHandler):
-    disable_nagle_algorithm = True
-
-    def log_request(self, code: int | str = "-", size: int | str = "-") -> None:
-        """Requests are counted, not logged."""
-
-
 class EmbeddedAws:
     """Serves while its `with` block runs. SQS timing and DynamoDB request tokens follow `clock`."""
 
     def __init__(self, clock: Clock | None = None, port: int = 0) -> None:
         self._gateway = Gateway(clock or RealClock())
         self._port = port
-        self._server: BaseWSGIServer | None = None
+        self._server: Server | None = None
         self._clients: dict[str, Any] = {}
         self._clients_lock = threading.Lock()
 
     def __enter__(self) -> Self:
         # Bound here because werkzeug exits the process when a port is taken.
         with socket.create_server((HOST, self._port), backlog=128) as listener:
-            self._server = make_server(
-                HOST, 0, self._gateway, threaded=True, request_handler=_QuietHandler, fd=listener.fileno()
-            )
+            self._server = Server(listener, self._gateway)
         threading.Thread(
             target=self._server.serve_forever,
             args=(_SHUTDOWN_POLL_SECONDS,),

@@ -57,7 +57,8 @@ class Gateway:
         try:
             call = read_call(request)
         except (ClientDisconnected, ValueError):
-            return Response("The request is cut short or malformed.", 400)(environ, start_response)
+            refusal = Response("The request is cut short or malformed.", 400, {"Connection": "close"})
+            return refusal(environ, start_response)
         try:
             reply = self._observed(call, request)
         except Exception as error:
