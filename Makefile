@@ -10,7 +10,7 @@ export UV_PYTHON_DOWNLOADS := never
 # Tests start many short processes, which would each compile all that they import.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup demo test test-deploy lint lint-template invoke schema bench soak smoke lock clean
+.PHONY: setup demo test test-thorough test-deploy lint lint-template invoke schema bench soak smoke lock clean
 
 setup: .venv/.ready
 
@@ -18,7 +18,10 @@ demo: setup
 	$(BIN)/redriver demo
 
 test: setup
-	$(BIN)/pytest -q -n auto --maxprocesses 4 --ignore tests/deploy
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --ignore tests/deploy -m "not thorough"
+
+test-thorough: setup
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --ignore tests/deploy -m thorough
 
 # Two files at a time, since much of each is spent waiting for a schedule or a backoff.
 test-deploy: setup .tools/sam/.ready .tools/ministack/.ready .tools/ric/.ready

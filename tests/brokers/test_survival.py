@@ -1,4 +1,4 @@
-"""5,000 messages on each real broker, through a killed drain and a restarted broker."""
+"""A backlog on each real broker, through a killed drain and a restarted broker."""
 
 import os
 import subprocess
@@ -10,32 +10,33 @@ from itertools import count
 import pytest
 
 from redriver.core.stamp import parse_stamp
+from redriver.ports import BATCH_SIZE
 from redriver.services import lookup, objects
 
-MESSAGES = 5000
 PARKED_EVERY = 100
 # Ten pollers with a batch each, and what the broker had sent ahead to them.
 MOST_IN_DOUBT = 200
 
 
+@pytest.mark.parametrize("messages", [1000, pytest.param(5000, marks=pytest.mark.thorough)])
 @pytest.mark.parametrize("engine", ["rabbit", "activemq"])
-def test_every_message_is_accounted_for(world, request, engine):
+def test_every_message_is_accounted_for(world, request, engine, messages):
     rig = request.getfixturevalue(engine)
     retry, source = rig.queue("retry"), rig.queue("source")
     world.use_broker(engine, rig)
     world.configure(orders={"broker": engine, "retry_queue": retry, "source_queue": source, "backoff": "0s"})
-    sent = {f"order {n}".encode(): "Timeout" if n % PARKED_EVERY else "MappingError" for n in range(MESSAGES)}
+    sent = {f"order {n}".encode(): "Timeout" if n % PARKED_EVERY else "MappingError" for n in range(messages)}
     rig.put(retry, [(body, {"ErrorType": error_type}) for body, error_type in sent.items()])
 
     def drain(interrupt=None):
-        """Runs the command, and calls `interrupt` while its 100th batch is between record and send."""
+        """Runs the command, and calls `interrupt` a fifth of the way in, between a record and its send."""
         commits, reached, resume = count(1), threading.Event(), threading.Event()
 
         def pause(call, phase):
             if (
                 interrupt
                 and (call.operation, phase) == ("TransactWriteItems", "after")
-                and next(commits) == 100
+                and next(commits) == messages // BATCH_SIZE // 5
             ):
                 reached.set()
                 resume.wait(120)

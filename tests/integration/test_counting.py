@@ -10,6 +10,7 @@ from tests.support.memory import MemoryStack
 from tests.support.world import bodies, figures, stamp_of
 
 TEN = {f"a{n}": "x" for n in range(10)}
+WAITS = [("0s", 0), ("5m", 300), ("2h", 7200)]
 CONSUMERS = {
     "everything": lambda world, message: world.fail_again(message),
     "only the body": lambda world, message: world.fail(message["Body"]),
@@ -37,8 +38,15 @@ def redrives_until_quiet(world, consumer, wait_seconds=0):
     raise AssertionError("the message never stopped")
 
 
-@pytest.mark.parametrize(("backoff", "wait_seconds"), [("0s", 0), ("5m", 300), ("2h", 7200)])
-@pytest.mark.parametrize("forwards", CONSUMERS)
+@pytest.mark.parametrize(
+    ("forwards", "backoff", "wait_seconds"),
+    [
+        # The quick run has each consumer once, and each kind of wait twice.
+        pytest.param(forwards, *wait, marks=[pytest.mark.thorough] * (row % len(WAITS) != column))
+        for row, forwards in enumerate(CONSUMERS)
+        for column, wait in enumerate(WAITS)
+    ],
+)
 def test_stops_after_max_retries(world, forwards, backoff, wait_seconds):
     world.orders(max_retries=3, backoff=backoff)
     CONSUMERS[forwards](world, {"Body": "order", "Attributes": {}})

@@ -45,7 +45,7 @@ def test_five_percent_of_batch_entries_fail(world):
 
 
 @pytest.mark.parametrize("after_effect", [False, True], ids=["refused", "reply lost"])
-@pytest.mark.parametrize("times", [1, 3, 8])
+@pytest.mark.parametrize("times", [1, 3, pytest.param(8, marks=pytest.mark.thorough)])
 @pytest.mark.parametrize(
     "operation", ["TransactWriteItems", "SendMessageBatch", "DeleteMessageBatch", "PutObject"]
 )

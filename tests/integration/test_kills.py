@@ -66,8 +66,15 @@ def recover(world):
         world.drain()
 
 
-@pytest.mark.parametrize("phase", ["intake", "release"])
-@pytest.mark.parametrize("fifo", [False, True], ids=["standard", "fifo"])
+@pytest.mark.parametrize(
+    ("fifo", "phase"),
+    [
+        pytest.param(False, "intake", id="standard intake"),
+        pytest.param(True, "release", id="fifo release"),
+        pytest.param(False, "release", id="standard release", marks=pytest.mark.thorough),
+        pytest.param(True, "intake", id="fifo intake", marks=pytest.mark.thorough),
+    ],
+)
 def test_a_killed_drain_loses_nothing_and_counts_once(world, killed_at, fifo, phase):
     for step, fresh in worlds(world):
         fresh.orders(fifo=fifo, rules=RULES)
