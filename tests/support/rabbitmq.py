@@ -29,10 +29,14 @@ from tests.support.rig import Sent
 PREFIX = Path(__file__).parents[2] / ".tools" / "rabbitmq"
 SBIN = PREFIX / "lib" / "rabbitmq" / "sbin"
 USER, PASSWORD = "redriver", "rabbit-password-7f3a"
-OTHER_USER, LIMITED_USER = "producer", "limited"
+OTHER_USER, LIMITED_USER, EXCHANGE_USER = "producer", "limited", "with-exchanges"
+BINDING_USER = "binds-but-cannot-publish"
 CERTIFICATE_USER = "certificate-user"
 MAX_MESSAGE_BYTES = 16 * 1024 * 1024
 START_SECONDS = 120
+
+# Policies apply to the queues whose names start with the first, and the exchanges that hold the last.
+BY_POLICY, POLICY_DLX, CAUGHT = "allowed-by-policy", "policy-dlx", "-caught-"
 
 KINDS = ("classic", "quorum")
 EVERY_PROPERTY = {
@@ -153,6 +157,9 @@ class RabbitRig:
         clock, ca_pem = clock or ManualClock(), (ca or self.ca).cert_pem.bytes().decode()
         settings = MqBroker("rabbit", "rabbitmq", urls or tuple(self.settings["urls"]), "mq/rabbit", ca_pem)
         return closing(RabbitBroker(Connector(settings, secrets or SecretVersions(self.login), clock), clock))
+
+    def adapter_for(self, user: str) -> closing:
+        return self.adapter(secrets=SecretVersions({"username": user, "password": PASSWORD}))
 
     def parameters(self, user: str = USER) -> pika.ConnectionParameters:
         credentials = pika.PlainCredentials(user, PASSWORD)
@@ -340,7 +347,21 @@ def _definitions() -> dict:
     everything = {"configure": ".*", "write": ".*", "read": ".*"}
     rights = dict.fromkeys((USER, OTHER_USER, CERTIFICATE_USER), everything)
     rights[LIMITED_USER] = {"configure": "^$", "write": r"^amq\.default$", "read": "^allowed-"}
+    # What docs/rabbitmq.md asks for, so that Redriver can have exchanges of its own.
+    rights[EXCHANGE_USER] = {
+        "configure": r"^redriver\.to\.",
+        "write": r"^(amq\.default$|redriver\.to\.|allowed-)",
+        "read": r"^(redriver\.to\.|allowed-)",
+    }
+    rights[BINDING_USER] = {**rights[EXCHANGE_USER], "write": r"^(amq\.default$|allowed-)"}
     return {
+        "policies": [
+            {"vhost": "/", "name": name, "pattern": pattern, "apply-to": kind, "definition": definition}
+            for name, pattern, kind, definition in [
+                ("dead-letters", f"^{BY_POLICY}", "queues", {"dead-letter-exchange": POLICY_DLX}),
+                ("catch-all", CAUGHT, "exchanges", {"alternate-exchange": "amq.fanout"}),
+            ]
+        ],
         "vhosts": [{"name": "/"}],
         "users": [{"name": name, "password": PASSWORD, "tags": []} for name in rights],
         "permissions": [{"user": name, "vhost": "/", **granted} for name, granted in rights.items()],

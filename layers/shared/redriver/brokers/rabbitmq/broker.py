@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from functools import partial
 
 from redriver.brokers.connecting import Connector
-from redriver.brokers.rabbitmq import wire
+from redriver.brokers.rabbitmq import routes, wire
 from redriver.brokers.rabbitmq.deaths import cause_of_arrival
 from redriver.brokers.rabbitmq.link import ChannelPool
 from redriver.brokers.rabbitmq.login import log_in
@@ -47,7 +47,7 @@ class RabbitBroker:
             each.message if each.stamp is None else wire.for_redrive(each.message, each.stamp)
             for each in messages
         ]
-        outcomes = self._publisher.publish(queue.address, prepared)
+        outcomes = self._publisher.publish(queue.address, prepared, [_keys(each, queue) for each in messages])
         refusals = {each.id: refusal for each, refusal in zip(messages, outcomes, strict=True) if refusal}
         first = outcomes[0] if outcomes else None
         if first and not first.permanent and all(each == first for each in outcomes):
@@ -60,9 +60,8 @@ class RabbitBroker:
         _finish(ReadingChannel.acknowledge, done)
         # From a lost channel the broker has taken them back already, and a copy would be a duplicate.
         in_hand = [each for each in given_back if not each.handle.channel.failure]
-        outcomes = (
-            self._publisher.publish(in_hand[0].queue, [each.message for each in in_hand]) if in_hand else []
-        )
+        copies, keys = [each.message for each in in_hand], [*map(routes.keys_for_passing_on, in_hand)]
+        outcomes = self._publisher.publish(in_hand[0].queue, copies, keys) if in_hand else []
         copied = {each.broker_id for each, refusal in zip(in_hand, outcomes, strict=True) if not refusal}
         _finish(ReadingChannel.acknowledge, [each for each in given_back if each.broker_id in copied])
         _finish(ReadingChannel.requeue, [each for each in given_back if each.broker_id not in copied])
@@ -77,7 +76,7 @@ class RabbitBroker:
     def _arrival(self, delivery: Delivery, queue: str, now: float) -> Arrival:
         message = wire.read_message(delivery.properties, delivery.body)
         death = cause_of_arrival(message.headers, queue)
-        facts = wire.delivery_facts(delivery.properties, delivery.redelivered)
+        facts = wire.delivery_facts(delivery.properties, delivery.redelivered, delivery.routing_key)
         return Arrival(
             broker=self._name,
             queue=queue,
@@ -90,6 +89,12 @@ class RabbitBroker:
             redelivered=delivery.redelivered,
             handle=delivery,
         )
+
+
+def _keys(outgoing: Outgoing, queue: Queue) -> routes.Keys | None:
+    if outgoing.stamp is not None:
+        return routes.keys_for_redrive(outgoing.message.headers, queue.address, outgoing.stamp)
+    return routes.keys_for_passing_on(outgoing.settles) if outgoing.settles else None
 
 
 def _finish(action: Callable[[ReadingChannel, Sequence[int]], None], arrivals: Sequence[Arrival]) -> None:

@@ -16,7 +16,8 @@ class Death:
     reason: str
     count: str
     exchange: str
-    routing_key: str
+    routing_keys: tuple[str, ...]
+    """The key, then those of CC. The broker leaves out those of BCC."""
     expiration: str
     time: str
 
@@ -25,9 +26,18 @@ class Death:
             "DeadLetterReason": self.reason,
             "DeadLetterCount": self.count,
             "DeadLetterExchange": self.exchange,
-            "DeadLetterRoutingKey": self.routing_key,
+            "DeadLetterRoutingKey": readable(self.routing_keys[0]) if self.routing_keys else "",
             "DeadLetterTime": self.time,
         }
+
+
+def key_text(header: Header) -> str:
+    """A key need not be UTF-8, and has to be sent again as the same bytes."""
+    return header.value.decode(errors="surrogateescape") if isinstance(header.value, bytes) else header.text()
+
+
+def readable(key: str) -> str:
+    return key.encode(errors="replace").decode()
 
 
 def is_death_header(name: str) -> bool:
@@ -54,13 +64,12 @@ def _read_death(table: Mapping[str, Header]) -> Death:
     def text(name: str) -> str:
         return table[name].text() if name in table else ""
 
-    routing_keys = _items(table.get("routing-keys"))
     return Death(
         queue=text("queue"),
         reason=text("reason"),
         count=text("count"),
         exchange=text("exchange"),
-        routing_key=routing_keys[0].text() if routing_keys else "",
+        routing_keys=tuple(map(key_text, _items(table.get("routing-keys")))),
         expiration=text("original-expiration"),
         time=text("time"),
     )

@@ -1,13 +1,17 @@
 """Publishing to one queue, with `mandatory` and pipelined confirms."""
 
 from collections.abc import Callable, Iterator, Sequence
+from itertools import zip_longest
 from typing import Any
 
 from pika.exceptions import ChannelClosedByBroker
 from pika.spec import PRECONDITION_FAILED, Basic, BasicProperties
 
 from redriver.brokers.rabbitmq import wire
+from redriver.brokers.rabbitmq.fields import write_name
 from redriver.brokers.rabbitmq.link import BLOCKED, Channel, ChannelPool, Link, explain
+from redriver.brokers.rabbitmq.routes import Keys, Route, UnsendableError, route
+from redriver.brokers.rabbitmq.topology import LiveTopology
 from redriver.core.errors import BrokerError
 from redriver.core.message import Message, Refusal
 
@@ -18,6 +22,8 @@ SEND_ALONE_BYTES = 1024 * 1024
 
 _NACKED = Refusal("the broker refused it: the queue is full or unavailable", permanent=False)
 _RETURNED = Refusal("the queue does not exist", permanent=False)
+
+_Keyed = tuple[Message, Keys | None]
 
 
 class _ConfirmingChannel(Channel):
@@ -30,16 +36,16 @@ class _ConfirmingChannel(Channel):
         self.do(lambda: self.raw.add_on_return_callback(self._on_return))
         self.ask(lambda reply: self.raw.confirm_delivery(self._on_confirm, reply))
 
-    def publish(self, queue: str, contents: Sequence[tuple[BasicProperties, bytes]]) -> list[Refusal | None]:
+    def publish(self, contents: Sequence[tuple[Route, BasicProperties, bytes]]) -> list[Refusal | None]:
         tags = range(self._published + 1, self._published + 1 + len(contents))
         with self.changed:
             self._published += len(contents)
             self._pending, self._nacked, self._returned = set(tags), set(), False
 
         def publish_all() -> None:
-            for properties, body in contents:
-                # The default exchange reaches this queue alone, whatever else is bound to its own exchange.
-                self.raw.basic_publish("", queue, body, properties, mandatory=True)
+            for way, properties, body in contents:
+                key: Any = write_name(way.key)  # pika takes bytes too, as a key that is not UTF-8 must be.
+                self.raw.basic_publish(way.exchange, key, body, properties, mandatory=True)
 
         in_doubt = None
         try:
@@ -78,11 +84,14 @@ class Publisher:
     def __init__(self, connect: Callable[[], Link]) -> None:
         self._channels = ChannelPool(connect, _ConfirmingChannel)
         self._probed: Link | None = None
+        self._without_exchange: set[str] = set()
 
-    def publish(self, queue: str, messages: Sequence[Message]) -> list[Refusal | None]:
-        """For each message, None if the queue has confirmed it."""
+    def publish(
+        self, queue: str, messages: Sequence[Message], keys: Sequence[Keys | None] = ()
+    ) -> list[Refusal | None]:
+        """For each message, None if the queue has confirmed it. Without `keys`, it goes by name."""
         outcomes: list[Refusal | None] = []
-        for group in _groups(messages):
+        for group in _groups(list(zip_longest(messages, keys))):
             try:
                 outcomes += self._publish_group(queue, group)
             except BrokerError as error:
@@ -94,22 +103,25 @@ class Publisher:
     def close(self) -> None:
         self._channels.close()
 
-    def _publish_group(self, queue: str, messages: Sequence[Message]) -> list[Refusal | None]:
+    def _publish_group(self, queue: str, messages: Sequence[_Keyed]) -> list[Refusal | None]:
         outcomes: dict[int, Refusal | None] = {}
         contents = {}
         with self._channels.borrowed() as channel:
             self._check_unblocked(channel)
-            for index, message in enumerate(messages):
+            topology, username = LiveTopology(channel.link, self._without_exchange), channel.link.username
+            for index, (message, keys) in enumerate(messages):
                 try:
-                    contents[index] = (wire.properties_for(message, channel.link.username), message.body)
-                except wire.UnsendableError as error:
+                    way = route(keys, queue, topology)
+                    contents[index] = (way, wire.properties_for(message, username, way), message.body)
+                except UnsendableError as error:
                     outcomes[index] = Refusal(str(error), permanent=True)
-            for index, refusal in zip(contents, channel.publish(queue, [*contents.values()]), strict=True):
+            for index, refusal in zip(contents, channel.publish([*contents.values()]), strict=True):
                 outcomes[index] = refusal
         for index in contents:
             if len(contents) > 1 and (refusal := outcomes[index]) and refusal.permanent:
                 # One message closed the channel on the others. Sending them singly finds it.
-                [outcomes[index]] = self.publish(queue, [messages[index]])
+                message, keys = messages[index]
+                [outcomes[index]] = self.publish(queue, [message], [keys])
         return [outcomes[index] for index in range(len(messages))]
 
     def _check_unblocked(self, channel: _ConfirmingChannel) -> None:
@@ -119,18 +131,19 @@ class Publisher:
             # In an alarm the broker blocks a connection after its first message, and takes the next ones
             # when the alarm clears, even if we have gone. So each run risks two empty messages that go
             # nowhere, and not one more copy of the same real ones.
-            channel.publish("", [(BasicProperties(), b"")] * 2)
+            channel.publish([(Route("", ""), BasicProperties(), b"")] * 2)
             if channel.failure:
                 raise BrokerError(explain(channel.failure))
             self._probed = channel.link
+            self._without_exchange.clear()
 
 
-def _groups(messages: Sequence[Message]) -> Iterator[list[Message]]:
-    group: list[Message] = []
-    for message in messages:
-        if group and max(len(message.body), len(group[-1].body)) >= SEND_ALONE_BYTES:
+def _groups(messages: Sequence[_Keyed]) -> Iterator[list[_Keyed]]:
+    group: list[_Keyed] = []
+    for message, keys in messages:
+        if group and max(len(message.body), len(group[-1][0].body)) >= SEND_ALONE_BYTES:
             yield group
             group = []
-        group.append(message)
+        group.append((message, keys))
     if group:
         yield group

@@ -47,7 +47,8 @@ class ReadingChannel(Channel):
             return len(taken) >= count
 
         def on_delivery(_: object, method: Any, properties: BasicProperties, body: bytes) -> None:
-            add(Delivery(self, method.delivery_tag, method.redelivered, properties, body, seen_at()))
+            tag, key = method.delivery_tag, method.routing_key
+            add(Delivery(self, tag, key, method.redelivered, properties, body, seen_at()))
 
         def keep_undecodable(delivery_tag: int = 0, requeue: bool = True) -> None:
             seen_at()
@@ -85,6 +86,7 @@ class ReadingChannel(Channel):
 class Delivery:
     channel: ReadingChannel
     tag: int
+    routing_key: str | bytes
     redelivered: bool
     properties: BasicProperties
     body: bytes

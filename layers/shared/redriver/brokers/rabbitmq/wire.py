@@ -10,10 +10,10 @@ from pika.spec import FRAME_MAX_SIZE, BasicProperties
 
 from redriver.brokers.rabbitmq import fields
 from redriver.brokers.rabbitmq.deaths import deaths, is_death_header
+from redriver.brokers.rabbitmq.routes import ARRIVAL_KEY, ORIGINAL_CC, Route, UnsendableError
 from redriver.core.message import STAMP, Header, Message
 
 ORIGINAL_USER_ID = "OriginalUserId"
-ORIGINAL_CC = "OriginalCC"
 ORIGINAL_EXPIRATION = "OriginalExpiration"
 # Properties and headers travel in one frame, 20 bytes of which are not theirs. More closes the connection.
 MAX_PROPERTIES_BYTES = FRAME_MAX_SIZE - 20
@@ -37,10 +37,6 @@ _TEXT_PROPERTIES = (
 _PROPERTIES_FOR_RULES = ("message_id", "correlation_id", "type", "app_id", "user_id", "content_type")
 
 
-class UnsendableError(Exception):
-    """The message cannot be put into AMQP frames."""
-
-
 def read_message(properties: BasicProperties, body: bytes) -> Message:
     envelope: dict[str, Any] = {}
     for name in (*_TEXT_PROPERTIES, *_NUMBER_PROPERTIES):
@@ -52,10 +48,10 @@ def read_message(properties: BasicProperties, body: bytes) -> Message:
     return Message(body, headers, envelope=envelope)
 
 
-def delivery_facts(properties: BasicProperties, redelivered: bool) -> dict[str, str]:
+def delivery_facts(properties: BasicProperties, redelivered: bool, key: str | bytes) -> dict[str, str]:
     found = {f"amqp.{name}": getattr(properties, name) for name in _PROPERTIES_FOR_RULES}
     found |= {name: (properties.headers or {}).get(name) for name in _DELIVERY_COUNTS}
-    found["amqp.redelivered"] = redelivered
+    found |= {"amqp.redelivered": redelivered, ARRIVAL_KEY: key}
     return {name: fields.read_field(value).text() for name, value in found.items() if value is not None}
 
 
@@ -90,19 +86,26 @@ def room_bytes(message: Message) -> int:
         return -1
 
 
-def properties_for(message: Message, username: str | None) -> BasicProperties:
-    properties, size = _encoded(message, username)
+def properties_for(message: Message, username: str | None, route: Route | None = None) -> BasicProperties:
+    properties, size = _encoded(message, username, route)
     if size > MAX_PROPERTIES_BYTES:
         raise UnsendableError(f"its headers take {size} bytes, over the limit of {MAX_PROPERTIES_BYTES}")
     return properties
 
 
-def _encoded(message: Message, username: str | None) -> tuple[BasicProperties, int]:
+def _encoded(
+    message: Message, username: str | None, route: Route | None = None
+) -> tuple[BasicProperties, int]:
     headers, envelope = dict(message.headers), dict(message.envelope)
     # The broker would route a copy to each queue that these name.
     headers.pop("BCC", None)
     if "CC" in headers:
         headers[ORIGINAL_CC] = headers.pop("CC")
+    if route and route.cc:
+        headers.pop(ORIGINAL_CC, None)
+        headers["CC"] = _key_list(route.cc)
+    if route and route.bcc:
+        headers["BCC"] = _key_list(route.bcc)
     try:
         # The broker refuses any user id but the publisher's own.
         if envelope.get("user_id", username) != username:
@@ -112,6 +115,10 @@ def _encoded(message: Message, username: str | None) -> tuple[BasicProperties, i
     except (AMQPError, ValueError, TypeError, ArithmeticError, struct.error) as error:
         # The error's text would quote the value.
         raise UnsendableError(f"a header or property cannot be encoded: {type(error).__name__}") from None
+
+
+def _key_list(keys: tuple[str, ...]) -> Header:
+    return Header("array", tuple(Header("string", key) for key in keys))
 
 
 def _properties(headers: Mapping[str, Header], envelope: Mapping[str, Any]) -> BasicProperties:

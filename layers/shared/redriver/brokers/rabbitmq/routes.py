@@ -1,0 +1,132 @@
+"""The exchange and keys that take a message to one queue with the routing key that it had. No I/O.
+
+A queue with no `x-dead-letter-routing-key` dead-letters by the message's own keys. So a redrive under any
+other key can be dropped when it fails again.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Protocol
+
+from redriver.brokers.rabbitmq.deaths import cause_of_arrival, deaths, key_text
+from redriver.core.errors import NewerFormatError
+from redriver.core.message import STAMP, Arrival, Header
+from redriver.core.stamp import parse_stamp
+from redriver.core.text import digest, one_line
+
+ORIGINAL_CC = "OriginalCC"
+ORIGINAL_EXCHANGE = "OriginalExchange"
+ORIGINAL_ROUTING_KEY = "OriginalRoutingKey"
+ARRIVAL_KEY = "amqp.routing_key"
+EXCHANGE_PREFIX = "redriver.to."
+MAX_NAME_BYTES = 255
+
+# Where a consumer that forwards a failure records how the message had reached it: the SDK, then Spring.
+_RECORDED = ((ORIGINAL_ROUTING_KEY, ORIGINAL_EXCHANGE), ("x-original-routingKey", "x-original-exchange"))
+
+
+class UnsendableError(Exception):
+    """The message cannot be published as it is."""
+
+
+@dataclass(frozen=True, slots=True)
+class Keys:
+    """What a message should be routed by, once it is on its queue."""
+
+    key: str
+    cc: tuple[str, ...] = ()
+    with_queue_name: bool = False
+    """Its way back may go by the queue's name, so that is a key too."""
+    may_be_address: bool = False
+    """If the key names another queue, it was only the way there, and this queue's name takes its place."""
+    optional: bool = False
+    """Better sent under the queue's name than not at all."""
+
+
+@dataclass(frozen=True, slots=True)
+class Route:
+    exchange: str
+    key: str
+    cc: tuple[str, ...] = ()
+    bcc: tuple[str, ...] = ()
+
+
+class Topology(Protocol):
+    def has_own_exchange(self, queue: str) -> bool:
+        """Whether `own_exchange(queue)` is bound to the queue now, and takes our messages."""
+
+    def may_be_queue(self, name: str) -> bool:
+        """False only if the broker has just said that there is no such queue."""
+
+
+def own_exchange(queue: str) -> str:
+    name = EXCHANGE_PREFIX + queue
+    return name if fits_a_name(name) else EXCHANGE_PREFIX + digest(queue)
+
+
+def fits_a_name(text: str) -> bool:
+    return len(text.encode(errors="replace")) <= MAX_NAME_BYTES
+
+
+def keys_for_redrive(headers: Mapping[str, Header], queue: str, stamp: str) -> Keys | None:
+    """From the headers as they were on the retry queue. None where nobody recorded a key."""
+    # The broker's word comes first: a consumer's record stays on a message, and may be of an earlier round.
+    for death in deaths(headers):
+        if death.queue == queue and death.routing_keys:
+            key, *cc = death.routing_keys
+            # The broker removes CC when it dead-letters by a fixed key, and then those keys do not matter.
+            routed_by_cc = "CC" in headers or ORIGINAL_CC in headers
+            # The default exchange can have brought it here only by this name, in a BCC if nowhere else.
+            return Keys(key, tuple(cc) if routed_by_cc else (), with_queue_name=not death.exchange)
+    for key_name, exchange_name in _RECORDED:
+        if key_name in headers and isinstance(headers[key_name].value, str | bytes):
+            by_default = exchange_name in headers and not headers[exchange_name].text()
+            was_here = _interface(headers[STAMP].text()) if STAMP in headers else None
+            is_address = by_default and not (was_here and was_here == _interface(stamp))
+            return Keys(key_text(headers[key_name]), with_queue_name=by_default, may_be_address=is_address)
+    # It died on another queue: this is a replay to another interface, or one that a `match` chose.
+    elsewhere = cause_of_arrival(headers, retry_queue="")
+    if elsewhere and elsewhere.routing_keys and (key := elsewhere.routing_keys[0]) != elsewhere.queue:
+        return Keys(key, with_queue_name=True)
+    return None
+
+
+def keys_for_passing_on(arrival: Arrival) -> Keys | None:
+    """For a move between dead-letter queues. `x-death` goes along, and holds the key for the consumer."""
+    key = arrival.transport.get(ARRIVAL_KEY, arrival.queue)
+    return None if key == arrival.queue else Keys(key, with_queue_name=True, optional=True)
+
+
+def route(keys: Keys | None, queue: str, topology: Topology) -> Route:
+    """Raises UnsendableError rather than change the key, or let another queue have a copy."""
+    by_name = Route("", queue)
+    if keys is None:
+        return by_name
+    if not fits_a_name(keys.key):
+        raise UnsendableError(f"its recorded routing key is over {MAX_NAME_BYTES} bytes")
+    others = [each for each in (keys.key, *keys.cc) if each != queue]
+    if not others:
+        return Route("", queue, keys.cc)
+    if keys.may_be_address and topology.may_be_queue(keys.key):
+        return by_name
+    bcc = () if queue in (keys.key, *keys.cc) else (queue,)
+    if topology.has_own_exchange(queue):
+        return Route(own_exchange(queue), keys.key, keys.cc, bcc if keys.with_queue_name else ())
+    # The default exchange gives a copy to every queue that one of the keys names.
+    taken = next((each for each in others if topology.may_be_queue(each)), None)
+    if taken is None:
+        return Route("", keys.key, keys.cc, bcc)
+    if keys.optional:
+        return by_name
+    raise UnsendableError(
+        f"a queue named like its routing key '{one_line(taken, 60)}' would get a copy; "
+        f"let Redriver use the exchange {own_exchange(queue)} (see `redriver doctor`), then replay"
+    )
+
+
+def _interface(stamp: str) -> str | None:
+    try:
+        parsed = parse_stamp(stamp)
+    except NewerFormatError:
+        return None
+    return parsed.interface if parsed else None
