@@ -8,6 +8,8 @@ from redriver.aws import Clients
 from redriver.core.failure import Failure
 from redriver.core.flow import DirectTarget
 from redriver.core.message import Arrival, Message
+from redriver.core.stamp import Stamp
+from redriver.core.text import digest
 from redriver.targets.function import FunctionTarget
 from tests.support import dialects
 from tests.support.dialects import ON_SQS, ORDER, POINTER, record, sns
@@ -45,10 +47,13 @@ def test_a_failure_is_redriven_and_then_parked_as_it_arrived(world, name):
     "failed",
     [
         lambda n: record(request=f"request-{n}"),
+        lambda n: sns(dialects.event(record(request=f"request-{n}")), f"sns-{n}"),
+        lambda n: dialects.dead_letter_topic(request=f"request-{n}"),
+        lambda n: dialects.rebus_body(dialects.rebus(at=f"1/2/2026 3:04:0{n} AM +00:00")),
         lambda n: sns(message_id=f"sns-{n}"),
         lambda n: dialects.nservicebus_body(dialects.nservicebus(at=f"2026-01-02 03:04:0{n}:000000 Z")),
     ],
-    ids=["lambda", "sns", "nservicebus"],
+    ids=["lambda", "lambda-wrapped", "lambda-topic", "rebus", "sns", "nservicebus"],
 )
 def test_a_payload_that_comes_back_in_a_new_record_keeps_its_count(world, failed):
     world.orders(max_retries=2)
@@ -78,18 +83,20 @@ def test_an_sns_envelope_returns_to_the_one_queue_whose_redrive_policy_moved_it(
     assert [each["interface"] for each in world.listed()] == ["stock", "stock"]
 
 
-def test_the_payload_goes_back_after_a_hold_and_a_replay_and_a_bare_record_never_does(world):
+@pytest.mark.parametrize("wrap", [str, lambda body: sns(dialects.event(body))], ids=["bare", "wrapped"])
+def test_the_payload_goes_back_after_a_hold_and_a_replay_and_a_bare_record_never_does(world, wrap):
     world.orders(backoff="1h", rules=[{"name": "late", "when": {"$.late": "true"}, "then": "park"}])
-    world.fail_all([record(), record('{"late":true}'), record(None, KinesisBatchInfo={})])
-    assert figures(world.drain()) == {"received": 3, "held": 1, "parked": 2}
+    positions = [record(None, KinesisBatchInfo={}), dialects.pipes()]
+    world.fail_all(map(wrap, [record(), record('{"late":true}'), *positions]))
+    assert figures(world.drain()) == {"received": 4, "held": 1, "parked": 3}
     world.clock.advance(3600)
     world.drain()
     assert bodies(world.take()) == [ORDER]
 
     world.cli("replay", "--all", "--yes")
     assert bodies(world.take()) == ['{"late":true}']
-    [parked] = world.listed()
-    assert (parked["rule"], "stream failure" in parked["reason"]) == ("(no-payload)", True)
+    left = [(each["rule"], "stream failure" in each["reason"]) for each in world.listed()]
+    assert left == [("(no-payload)", True)] * 2
 
 
 def test_an_endpoint_that_accepts_for_an_asynchronous_function_is_not_called_for_ever(world):
@@ -147,6 +154,13 @@ def test_a_pointer_passes_untouched_and_parking_keeps_its_payload(world, s3):
     assert s3.get_object(Bucket="big", Key="k/1")["Body"].read() == b"the payload"
 
 
+def test_a_pointer_in_an_attribute_keeps_its_payload(world, s3):
+    world.orders(otherwise="park", payload_buckets="big")
+    world.fail("k/1", S3MessageBodyKey="(big)k/1")
+    world.drain()
+    assert b"the payload" in world.objects("parked/").values()
+
+
 def test_a_pointer_whose_payload_cannot_be_kept_says_so(world, s3):
     world.orders(otherwise="park", payload_buckets=["big", "missing"])
     elsewhere = POINTER.replace('"big"', f'"{world.bucket}"')
@@ -200,3 +214,62 @@ def test_restoring_a_pointer_that_a_rule_discarded_keeps_its_payload(world, s3):
     world.cli("restore", "--all", "--yes")
     assert world.listed()[0]["reason"] == "rule junk matched; a copy of its payload is kept beside it"
     assert b"the payload" in world.objects("parked/").values()
+
+
+@pytest.mark.parametrize(
+    ("attributes", "edit"),
+    [({}, ("--set-attribute", "RetryCount=0")), ({"RetryCount": 9}, ("--drop-attribute", "RetryCount"))],
+)
+def test_an_edit_of_attributes_cannot_swap_a_record_and_its_payload(world, attributes, edit):
+    world.orders(otherwise="park")
+    world.fail(sns(record()), **attributes)
+    world.drain()
+    result = world.cli("replay", "--all", "--yes", *edit)
+    assert "whether the record or its payload is sent" in result.output
+    assert (world.depth("orders"), len(world.listed())) == (0, 1)
+
+
+@pytest.mark.parametrize(
+    ("body", "hashed"),
+    [
+        (sns(record()), record()),
+        (dialects.event(record()), dialects.event(record())),
+        (ON_SQS["rebus"].body, ON_SQS["rebus"].body),
+    ],
+    ids=["sns", "event", "rebus"],
+)
+def test_a_stamp_with_the_hash_of_an_unopened_envelope_keeps_its_count(world, body, hashed):
+    world.orders(max_retries=2)
+    world.fail(body, RedriverStamp=str(Stamp("a" * 24, "orders", 0, 2, digest(hashed))))
+    assert figures(world.drain()) == {"received": 1, "parked": 1}
+    assert world.listed()[0]["attempts"] == 3
+
+
+@pytest.mark.parametrize("way", ["moved", "forwarded", "as-before"])
+@pytest.mark.parametrize("name", ON_SQS)
+def test_a_redrive_that_fails_again_returns_to_its_interface_until_max_retries(world, name, way):
+    """By a redrive policy, by a consumer that keeps its attributes, or as it first came, with no stamp."""
+    sample, retry = ON_SQS[name], world.queue("retry")
+    policy = json.dumps({"deadLetterTargetArn": world.arn(retry), "maxReceiveCount": 1})
+    for queue in ("orders", "stock"):
+        world.queue(queue, RedrivePolicy=policy, VisibilityTimeout=1)
+    world.configure(
+        {"backoff": "0s", "max_retries": 2},
+        orders={"retry_queue": retry, "source_queue": "orders", "match": {"failure.dialect": sample.dialect}},
+        stock={"retry_queue": retry, "source_queue": "stock"},
+    )
+    attributes = {key: in_this_region(world, value) for key, value in sample.attributes.items()}
+    body = in_this_region(world, sample.body)
+    world.fail(body, queue=retry, **attributes)
+    for _ in range(2):
+        assert figures(world.drain()) == {"received": 1, "redriven": 1}
+        [back] = world.receive("orders") if way == "moved" else world.take("orders")
+        assert back["Body"] == (sample.goes_back or body)
+        world.clock.advance(2)
+        assert world.receive("orders") == []
+        if way == "forwarded":
+            world.fail_again(back, queue=retry)
+        elif way == "as-before":
+            world.fail(body, queue=retry, **attributes)
+    assert figures(world.drain()) == {"received": 1, "parked": 1}
+    assert [(each["interface"], each["attempts"]) for each in world.listed()] == [("orders", 3)]

@@ -8,6 +8,7 @@ ORDER = '{"order":"A-1","total":1.10,"note":"caf\\u00e9"}'
 ORDERS_ARN = "arn:aws:sqs:eu-west-1:123456789012:orders"
 FUNCTION = "arn:aws:lambda:eu-west-1:123456789012:function:orders"
 TOPIC = "arn:aws:sns:eu-west-1:123456789012:sales"
+PIPE = "arn:aws:pipes:eu-west-1:123456789012:pipe/orders"
 EVENT = f'{{"version":"0","id":"event-1","detail-type":"Placed","source":"shop","detail":{ORDER}}}'
 POINTER = '["software.amazon.payloadoffloading.PayloadS3Pointer",{"s3BucketName":"big","s3Key":"k/1"}]'
 
@@ -50,6 +51,34 @@ def sns(message=ORDER, message_id="sns-1", **attributes):
     inner = {name: {"Type": "String", "Value": value} for name, value in attributes.items()}
     envelope = {"Type": "Notification", "MessageId": message_id, "TopicArn": TOPIC, "Message": message}
     return json.dumps(envelope | {"MessageAttributes": inner}, indent=2)
+
+
+def event(detail):
+    head = {"version": "0", "id": "event-1", "detail-type": "Lambda Function Invocation Result - Failure"}
+    return f'{json.dumps(head | {"source": "lambda"})[:-1]}, "detail": {detail}}}'
+
+
+def dead_letter_topic(payload=ORDER, request="request-1"):
+    return sns(payload, f"sns-{request}", RequestID=request, ErrorCode="200", ErrorMessage="too slow")
+
+
+def pipes(batch="KinesisBatchInfo"):
+    context = {"partnerResourceArn": PIPE, "condition": "RetryAttemptsExhausted"}
+    positions = {"shardId": "shardId-000000000000", "startSequenceNumber": "1", "endSequenceNumber": "1"}
+    return json.dumps({"context": context, "version": "1.0", batch: positions})
+
+
+def rebus(queue="orders", at="1/2/2026 3:04:05 AM +00:00"):
+    return {
+        "rbs2-msg-id": "rbs-1",
+        "rbs2-msg-type": "Shop.PlaceOrder, Shop",
+        "rbs2-source-queue": queue,
+        "rbs2-error-details": f"{at}: {at}: System.TimeoutException: too slow\r\n   at Shop.Handle()",
+    }
+
+
+def rebus_body(headers, body=ORDER):
+    return json.dumps({"headers": headers, "body": base64.b64encode(body.encode()).decode()})
 
 
 def nservicebus(queue="orders", at="2026-01-02 03:04:05:000006 Z"):
@@ -120,6 +149,23 @@ ON_SQS = {
         "request-1",
         ORDER,
     ),
+    **{
+        f"lambda-destination-in-{name}": Sample(
+            "lambda-destination",
+            body,
+            {},
+            *("TimeoutError", "too slow", "3", f"{FUNCTION}:$LATEST", "request-1", ORDER),
+        )
+        for name, body in {
+            "sns": sns(record()),
+            "event": event(record()),
+            "both": sns(event(record())),
+        }.items()
+    },
+    "lambda-dlq-topic": Sample(
+        "lambda-dlq", dead_letter_topic(), {}, None, "too slow", None, TOPIC, "request-1", ORDER
+    ),
+    "rebus": Sample("rebus", rebus_body(rebus()), {}, *_DOTNET, None, "orders", "rbs-1"),
     "eventbridge": Sample(
         "eventbridge",
         EVENT,
@@ -193,6 +239,7 @@ def on_rabbitmq(queue):
             *(*_DOTNET, "5", queue, "mt-1"),
         ),
         "nservicebus": Sample("nservicebus", ORDER, nservicebus(queue), *_DOTNET, None, queue, "nsb-1"),
+        "rebus": Sample("rebus", ORDER, rebus(queue), *_DOTNET, None, queue, "rbs-1"),
         "spring-amqp": Sample(
             "spring-amqp", ORDER, spring, "java.net.SocketTimeoutException", "too slow", None, queue
         ),

@@ -297,7 +297,7 @@ def test_nothing_crashes_a_reader(part, sample, move, data):
         assert decide(failure, Count(NOW), POLICY, NOW, max_delay_seconds=900).reason
         assert failure.needed_slots
         assert failure.pointer is None or failure.dialect == "nservicebus"
-        assert failure.to_send.body == body or failure.dialect in ("lambda-destination", "scheduler")
+        assert failure.to_send.body == body or failure.dialect.startswith(("lambda-", "scheduler"))
 
 
 def test_activemq_names_the_exception_that_a_listener_threw():

@@ -3,12 +3,15 @@
 import base64
 import difflib
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Self
 
 from redriver.core import json_text
+from redriver.core.dialects.wrapping import Wrapping
 from redriver.core.errors import ConfigError, RedriverError
+from redriver.core.failure import Failure, failure_of
 from redriver.core.message import STAMP, Header, HeaderValue, Message
 from redriver.core.selectors import as_number
 from redriver.core.text import one_line
@@ -69,27 +72,34 @@ class Edit:
             headers[name] = _retyped(
                 name, headers.get(name) or Header(_TEXT_TYPES.get(engine, "String"), ""), text
             )
-        edited = replace(message, body=self._body(message.body), headers=headers)
+        wrappings = failure_of(message).report.wrappings if self.body is None else ()
+        edited = replace(message, body=self._body(message.body, wrappings), headers=headers)
         if edited == message:
             raise EditError("the edit changes nothing in it")
         return edited
 
-    def _body(self, body: bytes) -> bytes:
+    def _body(self, body: bytes, wrappings: Sequence[Wrapping]) -> bytes:
         if self.body is None and self.patch is None and not self.replacements:
             return body
         text = editable_text(body)
         if text is None:
             raise EditError("its body is binary, so only its attributes can be edited")
         text = text if self.body is None else self.body
-        text = text if self.patch is None else _patched(text, self.patch)
-        for old, new in self.replacements:
-            if len(text) + text.count(old) * (len(new) - len(old)) > MAX_BODY_BYTES:
-                raise EditError(f"its body would be over {MAX_BODY_BYTES // 2**20} MiB")
-            text = text.replace(old, new)
         try:
+            text = text if self.patch is None else _patched_inside(text, self.patch, wrappings)
+            for old, new in self.replacements:
+                text = _replaced_inside(text, old, new, wrappings)
             return text.encode()
-        except UnicodeEncodeError:
+        except UnicodeError:
             raise EditError("the edit is not valid Unicode text") from None
+
+
+def check_attributes(original: Message, edited: Failure) -> None:
+    """Attributes tell a record about a failure from a record that a consumer has failed."""
+    message = replace(edited.arrival.message, headers=original.headers)
+    before = Failure(replace(edited.arrival, message=message), edited.reading)
+    if before.to_send.body != edited.to_send.body:
+        raise EditError("changing those attributes would change whether the record or its payload is sent")
 
 
 def editable_text(body: bytes) -> str | None:
@@ -157,6 +167,36 @@ def _operations(patch: str) -> Any:
         return jsonpatch.JsonPatch(operations)
     except (ValueError, TypeError, jsonpatch.JsonPatchException, jsonpatch.JsonPointerException) as error:
         raise ConfigError(f"the JSON Patch cannot be read: {one_line(str(error), 200)}") from error
+
+
+def _patched_inside(text: str, patch: str, wrappings: Sequence[Wrapping]) -> str:
+    """As with a rule's path, the payload is tried first, and then each envelope."""
+    if wrappings and (parts := wrappings[0].cut(text.encode())) and (inner := editable_text(parts[1])):
+        with suppress(EditError):
+            edited = _patched_inside(inner, patch, wrappings[1:])
+            if edited == inner:
+                return text
+            return (parts[0] + wrappings[0].encoded(edited.encode()) + parts[2]).decode()
+    return _patched(text, patch)
+
+
+def _replaced_inside(text: str, old: str, new: str, wrappings: Sequence[Wrapping]) -> str:
+    if not (wrappings and (parts := wrappings[0].cut(text.encode()))):
+        return _replaced(text, old, new)
+    before, after, inner = parts[0].decode(), parts[2].decode(), editable_text(parts[1])
+    written = text[len(before) : len(text) - len(after)]
+    if inner and (edited := _replaced_inside(inner, old, new, wrappings[1:])) != inner:
+        written = wrappings[0].encoded(edited.encode()).decode()
+    elif all(each.encoding != "base64" for each in wrappings):
+        # The text may be spelt as the envelope has it. Among the letters of base64, a hit is chance.
+        return _replaced(text, old, new)
+    return _replaced(before, old, new) + written + _replaced(after, old, new)
+
+
+def _replaced(text: str, old: str, new: str) -> str:
+    if len(text) + text.count(old) * (len(new) - len(old)) > MAX_BODY_BYTES:
+        raise EditError(f"its body would be over {MAX_BODY_BYTES // 2**20} MiB")
+    return text.replace(old, new)
 
 
 def _patched(text: str, patch: str) -> str:

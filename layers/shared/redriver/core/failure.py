@@ -12,6 +12,7 @@ from redriver.core.dialects.reading import AUTOMATIC, Reading
 from redriver.core.dialects.report import Evidence
 from redriver.core.dialects.slots import needed_slots
 from redriver.core.dialects.spelling import folded, folded_name, spellings, trimmed
+from redriver.core.dialects.wrapping import contents
 from redriver.core.errors import NewerFormatError
 from redriver.core.message import ERROR_MESSAGE, ERROR_TYPE, RETRY_COUNT, STAMP, Arrival, Message
 from redriver.core.selectors import Selector, as_number
@@ -45,7 +46,7 @@ class Failure:
         self.body_hash = digest(report.payload or arrival.message.body)
         self._inner_names = spellings(report.attributes) if report.attributes else {}
         self._brokers_names = spellings(arrival.transport)
-        self._payload_json: Any = None
+        self._inner_json: list[Any] | None = None
         self._other_readings: dict[Reading, Failure] = {}
         self.retry_count = self._read_count()
         self.newer_format: NewerFormatError | None = None
@@ -108,11 +109,11 @@ class Failure:
 
     def _at(self, path: tuple[str | int, ...]) -> str | None:
         """A path means the same with and without an envelope, so the payload is tried first."""
-        node = ABSENT
-        if self.report.payload:
-            if self._payload_json is None:
-                self._payload_json = parsed(self.report.payload)
-            node = node_at(self._payload_json, path)
+        if self._inner_json is None:
+            inner = contents(self._found.body, self.report.wrappings)
+            self._inner_json = [parsed(each) for each in reversed(inner)]
+        nodes = (node_at(each, path) for each in self._inner_json)
+        node = next((each for each in nodes if each is not ABSENT), ABSENT)
         if node is ABSENT:
             node = node_at(self._found.json, path)
         if len(self._found.body) > MAX_JSON_BYTES:
@@ -203,6 +204,11 @@ class Failure:
         # Other attributes may be masked on display, so their values stay out of the reason.
         quoted = " and ".join(f"'{one_line(each, 40)}'" for each in values[:2])
         self.note(f"two spellings of {name} disagree" + (f": {quoted}" if name == ERROR_TYPE else ""))
+
+
+def failure_of(message: Message) -> Failure:
+    """For looking inside a message, wherever it came from."""
+    return Failure(Arrival("", "", "", message, 0))
 
 
 def is_mapping_error(name: str) -> bool:

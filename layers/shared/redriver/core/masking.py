@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 from redriver.core import json_text
+from redriver.core.dialects.bodies import from_base64
 from redriver.core.message import ERROR_MESSAGE, Header, Message
 from redriver.core.policy import Policy
 
@@ -19,7 +20,9 @@ HIDDEN_BODY = b"(hidden: it is not JSON or XML, so the masked fields cannot be t
 MIN_QUOTED_LENGTH = 4
 MAX_QUOTED_VALUES = 200
 # What other frameworks call their error text.
-_ERROR_TEXTS = re.compile(r"(fault|exception|error).*(message|text)|stacktrace|cpierror")
+_ERROR_TEXTS = re.compile(
+    r"(fault|exception|error).*(message|text)|stacktrace|traceback|cpierror|errordetails"
+)
 
 
 class Mask:
@@ -34,6 +37,7 @@ class Mask:
             if (_plain(each.text) in self._names if each.path is None else self._covers(_keys(each.path)))
         }
         self._values: set[str] = set()
+        self._has_decoded = False
         self.hides_errors = _plain(ERROR_MESSAGE) in self._names
 
     def __bool__(self) -> bool:
@@ -46,13 +50,15 @@ class Mask:
         body = self._body(message.body)
         hidden = {name for name in message.headers if self._is_named(name)}
         self._values.update(message.headers[name].text() for name in hidden)
+        if self._has_decoded:
+            # Only now are all the values known that may be quoted under the base64.
+            body = self._body(message.body)
         headers = {
             name: Header(each.type, HIDDEN) if name in hidden else self._header(each)
             for name, each in message.headers.items()
         }
-        with suppress(UnicodeDecodeError):
-            body = self.text(body.decode()).encode()
-        return replace(message, body=body, headers=headers, group=message.group and self.text(message.group))
+        group = message.group and self.text(message.group)
+        return replace(message, body=self._unquoted(body), headers=headers, group=group)
 
     def edited(self, before: Message, after: Message) -> tuple[Message, Message]:
         """An edit can move a value that is too short for `text` out from under its mask."""
@@ -94,6 +100,15 @@ class Mask:
     def business_ids(self, ids: Mapping[str, str]) -> dict[str, str]:
         return {label: HIDDEN if label in self._labels else self.text(value) for label, value in ids.items()}
 
+    def _unquoted(self, body: bytes) -> bytes:
+        with suppress(UnicodeDecodeError):
+            return self.text(body.decode()).encode()
+        return body
+
+    def _encoded(self, content: bytes) -> bytes:
+        self._has_decoded = True
+        return base64.b64encode(self._unquoted(self._body(content)))
+
     def _header(self, header: Header) -> Header:
         return replace(header, value=self.text(header.value)) if isinstance(header.value, str) else header
 
@@ -114,20 +129,24 @@ class Mask:
                 return self._xml(text).encode()
         return HIDDEN_BODY if body and self._paths else body
 
-    def _node(self, node: Any, keys: tuple[str, ...]) -> Any:
+    def _node(self, node: Any, keys: tuple[str, ...], *, beside_headers: bool = False) -> Any:
         if self._covers(keys) or (keys and self._is_named(keys[-1])):
             self._learn(node)
             return HIDDEN
         if isinstance(node, dict):
-            return {key: self._node(value, (*keys, key.lower())) for key, value in node.items()}
+            has_headers = "headers" in node or "Headers" in node
+            return {
+                key: self._node(value, (*keys, key.lower()), beside_headers=has_headers)
+                for key, value in node.items()
+            }
         if isinstance(node, list):
             return [self._node(each, keys) for each in node]
         if isinstance(node, str) and node.lstrip().startswith(("{", "[", "<")):
             return self._body(node.encode(errors="replace")).decode()
-        # NServiceBus wraps its message in base64.
-        if isinstance(node, str) and keys == ("body",) and self._paths:
-            with suppress(ValueError):
-                return base64.b64encode(self._body(base64.b64decode(node, validate=True))).decode()
+        # Several frameworks wrap their message in base64.
+        is_wrapped = keys[-1:] == ("body",) and (beside_headers or (len(keys) == 1 and self._paths))
+        if isinstance(node, str) and is_wrapped and (content := from_base64(node)):
+            return self._encoded(content).decode()
         return node
 
     def _learn(self, node: Any) -> None:

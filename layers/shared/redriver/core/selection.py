@@ -4,6 +4,7 @@ from dataclasses import asdict, dataclass
 from fnmatch import fnmatchcase
 from typing import Any
 
+from redriver.core.dialects.wrapping import contents
 from redriver.core.errors import ConfigError
 from redriver.core.failure import Failure
 from redriver.core.indexes import STORED_STATES
@@ -73,9 +74,13 @@ class Selection:
             value = failure.value(selector)
             if value is None or not _fits(value, wanted):
                 return False
+        if self._is_in_summary(entry):
+            return True
         message = failure.arrival.message
-        return self._is_in_summary(entry) or self._is_in(
-            message.body.decode(errors="replace"), *(each.text() for each in message.headers.values())
+        bodies = (message.body, *contents(message.body, failure.report.wrappings))
+        return self._is_in(
+            *(each.decode(errors="replace") for each in bodies),
+            *(each.text() for each in message.headers.values()),
         )
 
     def for_audit(self) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from redriver.core import expected
 from redriver.core.copying import replace
-from redriver.core.edits import Edit
+from redriver.core.edits import Edit, check_attributes
 from redriver.core.errors import BrokerError, ConfigError, FormatError
 from redriver.core.failure import Failure
 from redriver.core.job_records import ReplayJob
@@ -70,6 +70,8 @@ def prepare(run: Run, entry: Entry, to: str | None, edit: Edit | None) -> Ready:
             f"it came from {engine}, and {name} is on another kind of broker, which would alter it"
         )
     failure = Failure(arrival, interface.policy.reading)
+    if edit:
+        check_attributes(original.message, failure)
     if failure.unsendable:
         raise FormatError(f"it stays parked: {failure.unsendable}")
     return Ready(entry, original, failure, interface)

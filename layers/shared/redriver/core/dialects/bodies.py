@@ -1,5 +1,6 @@
 """Looking into JSON that a stranger wrote."""
 
+import base64
 import json
 import re
 from collections.abc import Iterable
@@ -51,17 +52,34 @@ def as_bytes(text: str) -> bytes:
     return text.encode(errors="surrogatepass")
 
 
+def from_base64(text: str | bytes | None) -> bytes | None:
+    try:
+        return base64.b64decode(text or "", validate=True) or None
+    except ValueError:
+        return None
+
+
 def member_as_written(body: bytes, name: str) -> bytes | None:
     """Cut from a JSON object, since writing it anew could alter numbers, escapes and repeated keys."""
-    found, position = None, 0
+    parts = cut_at_member(body, name)
+    return parts and parts[1]
+
+
+def cut_at_member(body: bytes, name: str) -> tuple[bytes, bytes, bytes] | None:
+    """What comes before the member's value, the value, and what comes after."""
+    found = None
     try:
-        text = body.decode("utf-8-sig", errors="surrogatepass")
+        text = body.decode(errors="surrogatepass")
+        position = int(text.startswith("\ufeff"))
         while opening := _PUNCTUATION.match(text, position):
             key, position = _SKIPPER.raw_decode(text, opening.end())
             start = colon.end() if (colon := _PUNCTUATION.match(text, position)) else position
             _, position = _SKIPPER.raw_decode(text, start)
             if key == name:
-                found = text[start:position]
+                found = start, position
     except (ValueError, RecursionError):
         return None
-    return None if found is None else as_bytes(found)
+    if found is None:
+        return None
+    start, end = found
+    return as_bytes(text[:start]), as_bytes(text[start:end]), as_bytes(text[end:])

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
-from redriver.core.dialects import aws_lambda, eventbridge, masstransit, nservicebus, sap, sns, spring
+from redriver.core.dialects import aws_lambda, eventbridge, masstransit, nservicebus, rebus, sap, sns, spring
 from redriver.core.dialects.dead_letters import read_dead_letter
 from redriver.core.dialects.reading import Dialect
 from redriver.core.dialects.report import Evidence, Report
@@ -19,20 +19,22 @@ _OF_ATTRIBUTES: tuple[tuple[Dialect, Reader], ...] = (
     ("eventbridge", eventbridge.read_rule),
     ("masstransit", masstransit.read_fault),
     ("nservicebus", nservicebus.read_headers),
+    ("rebus", rebus.read_headers),
     ("spring-amqp", spring.read_republished),
     ("sap", sap.read_flow),
     # Last, since anyone may write a request id and an error code.
     ("lambda-dlq", aws_lambda.read_dead_letter),
 )
 _OF_BODIES: tuple[tuple[Dialect, Reader], ...] = (
-    ("lambda-destination", aws_lambda.read_destination),
     ("sns", sns.read_envelope),
     ("nservicebus", nservicebus.read_envelope),
+    ("rebus", rebus.read_envelope),
 )
 _FRAMEWORK_MARKS = (
     "MT-Reason",
     "NServiceBus.FailedQ",
     nservicebus.SQS_ATTRIBUTES[0],
+    rebus.SOURCE_QUEUE,
     "x-original-routingKey",
 )
 # With none of these, no reader of attributes is worth a call.
@@ -43,10 +45,12 @@ _REPORTS = frozenset(map(folded, (*_FRAMEWORK_MARKS, ERROR_TYPE)))
 def read_report(found: Evidence, pinned: Dialect | None) -> Report:
     """Layers add up: an SNS envelope that a redrive policy moved has attributes and an origin."""
     framework = None if _MARKS.isdisjoint(found.names) else _first(_OF_ATTRIBUTES, found, pinned)
-    envelope = _first(_OF_BODIES, found, pinned) if _may_be_an_envelope(found.body) else None
-    if framework and envelope and envelope.dialect == "lambda-destination":
-        # The record was itself the event that failed.
-        envelope = None
+    envelope = None
+    if _may_be_an_envelope(found.body):
+        # Under a framework's report, a record was itself the event that failed.
+        record = None if framework else aws_lambda.read_record(found)
+        is_wanted = record and pinned in (None, record.dialect)
+        envelope = record if is_wanted else _first(_OF_BODIES, found, pinned)
     report = _over(framework, envelope) if framework and envelope else framework or envelope
     broker = read_dead_letter(found)
     if report and broker:
@@ -60,7 +64,7 @@ def has_consumers_report(attribute_names: Iterable[str]) -> bool:
 
 def _may_be_an_envelope(body: bytes) -> bool:
     """Spares a plain body the cost of parsing."""
-    return b'Arn"' in body or b'"NServiceBus.' in body
+    return b'Arn"' in body or b'"NServiceBus.' in body or b'"rbs2-' in body
 
 
 def _first(
@@ -84,4 +88,5 @@ def _over(top: Report, below: Report) -> Report:
         failed_at=max(top.failed_at or 0, below.failed_at or 0) or None,
         attributes=top.attributes or below.attributes,
         payload=top.payload or below.payload,
+        wrappings=top.wrappings or below.wrappings,
     )

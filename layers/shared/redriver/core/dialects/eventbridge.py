@@ -5,6 +5,7 @@ from dataclasses import replace
 from redriver.core.dialects.bodies import as_bytes, fields_at, text_at
 from redriver.core.dialects.reading import Dialect
 from redriver.core.dialects.report import Evidence, Origin, OriginKind, Report, origin_of
+from redriver.core.dialects.wrapping import Wrapping
 from redriver.core.message import Header, Message
 
 
@@ -59,4 +60,4 @@ def _with_request(
             return replace(report, unsendable="the Scheduler's request has an attribute that is not text")
         headers[name] = Header(kind, str(value))
     message = Message(as_bytes(body), headers, text_at(request, "MessageGroupId"))
-    return replace(report, payload=message.body, unwrapped=message)
+    return replace(report, payload=message.body, wrappings=(Wrapping(body_key, "string"),), unwrapped=message)

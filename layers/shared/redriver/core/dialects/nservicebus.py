@@ -1,13 +1,13 @@
 """NServiceBus's error queue. On SQS its headers are JSON, in the body or in one attribute."""
 
-import base64
 import re
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from redriver.core.dialects.bodies import fields_at, parsed, text_at
+from redriver.core.dialects.bodies import fields_at, from_base64, parsed, text_at
 from redriver.core.dialects.report import Evidence, Origin, Report
+from redriver.core.dialects.wrapping import Wrapping
 from redriver.core.times import parse_time
 
 SQS_ATTRIBUTES = ("NServiceBus.AmazonSQS.Headers", "NServiceBus.MessageId")
@@ -26,11 +26,8 @@ def read_envelope(found: Evidence) -> Report | None:
     headers = fields_at(found.json, "Headers")
     if not (any(name.startswith("NServiceBus.") for name in headers) and "Body" in found.json):
         return None
-    try:
-        payload = base64.b64decode(text_at(found.json, "Body") or "", validate=True)
-    except ValueError:
-        payload = b""
-    return replace(_from_json(found, headers), payload=payload or None)
+    payload = from_base64(text_at(found.json, "Body"))
+    return replace(_from_json(found, headers), payload=payload, wrappings=(Wrapping("Body", "base64"),))
 
 
 def _from_json(found: Evidence, headers: dict[str, Any]) -> Report:

@@ -1,12 +1,13 @@
 """What a reader is given, and what it finds."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from redriver.core.dialects.bodies import parsed
 from redriver.core.dialects.reading import Dialect, Reading
 from redriver.core.dialects.spelling import folded_name, spellings
+from redriver.core.dialects.wrapping import Wrapping
 from redriver.core.message import ERROR_MESSAGE, ERROR_TYPE, RETRY_COUNT, STAMP, Arrival, Message
 
 OriginKind = Literal["queue", "function", "other"]
@@ -39,6 +40,8 @@ class Report:
     """Those that travel inside an envelope."""
     payload: bytes | None = None
     """The body inside an envelope. It is what stays the same from one failure to the next."""
+    wrappings: tuple[Wrapping, ...] = ()
+    """The way from the body to the payload, outermost first."""
     unwrapped: Message | None = None
     """What goes back, where the arrival is only a record about it."""
     unsendable: str | None = None
@@ -63,13 +66,13 @@ class Evidence:
             self._json = parsed(self.body)
         return self._json
 
-    @property
-    def may_unwrap(self) -> bool:
-        """A record that a queue's consumer has failed is that consumer's message, and goes back whole."""
+    def may_unwrap(self, inner_names: Iterable[str] = ()) -> bool:
+        """A record that a consumer has failed is that consumer's message, and goes back whole."""
         if self.reading.dialect is not None:
             return True
         marks = (ERROR_TYPE, ERROR_MESSAGE, RETRY_COUNT, STAMP, *self.reading.attribute_names)
-        return not (self.arrival.origin or any(map(self.has, marks)))
+        names = {*self.names, *spellings(inner_names)}
+        return not self.arrival.origin and names.isdisjoint(map(folded_name, marks))
 
     def has(self, name: str) -> bool:
         return folded_name(name) in self.names

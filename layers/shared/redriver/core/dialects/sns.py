@@ -1,16 +1,21 @@
 """The envelope that SNS puts round a message, unless delivery is raw."""
 
 import base64
+from dataclasses import replace
 from typing import Any
 
 from redriver.core.dialects.bodies import as_bytes, fields_at, text_at
 from redriver.core.dialects.report import Evidence, Origin, Report
+from redriver.core.dialects.wrapping import Wrapping
 
 
 def read_envelope(found: Evidence) -> Report | None:
-    if b'"TopicArn"' not in found.body:
-        return None
-    envelope = found.json
+    report = read_notification(found.json) if b'"TopicArn"' in found.body else None
+    # Unless a broker moved it, a consumer may be publishing its failures, each in a new envelope.
+    return report and replace(report, keeps_identity=found.arrival.origin is not None)
+
+
+def read_notification(envelope: Any) -> Report | None:
     topic, message = text_at(envelope, "TopicArn") or "", text_at(envelope, "Message")
     if text_at(envelope, "Type") != "Notification" or not topic.startswith("arn:") or message is None:
         return None
@@ -19,10 +24,9 @@ def read_envelope(found: Evidence) -> Report | None:
         "sns",
         origin=Origin("other", topic),
         identity=text_at(envelope, "MessageId"),
-        # Otherwise a consumer may be publishing its failures, each in a new envelope.
-        keeps_identity=found.arrival.origin is not None,
         attributes={name: value for name, value in values.items() if value is not None},
         payload=as_bytes(message),
+        wrappings=(Wrapping("Message", "string"),),
     )
 
 
