@@ -9,7 +9,7 @@ from redriver.core.failure import Failure
 from redriver.core.flow import DirectTarget
 from redriver.core.message import Arrival, Message
 from redriver.core.stamp import Stamp
-from redriver.core.text import digest
+from redriver.core.text import digest, iso_time
 from redriver.targets.function import FunctionTarget
 from tests.support import dialects
 from tests.support.dialects import ON_SQS, ORDER, POINTER, record, sns
@@ -235,8 +235,9 @@ def test_an_edit_of_attributes_cannot_swap_a_record_and_its_payload(world, attri
         (sns(record()), record()),
         (dialects.event(record()), dialects.event(record())),
         (ON_SQS["rebus"].body, ON_SQS["rebus"].body),
+        (ON_SQS["celery"].body, ON_SQS["celery"].body),
     ],
-    ids=["sns", "event", "rebus"],
+    ids=["sns", "event", "rebus", "celery"],
 )
 def test_a_stamp_with_the_hash_of_an_unopened_envelope_keeps_its_count(world, body, hashed):
     world.orders(max_retries=2)
@@ -273,3 +274,38 @@ def test_a_redrive_that_fails_again_returns_to_its_interface_until_max_retries(w
             world.fail(body, queue=retry, **attributes)
     assert figures(world.drain()) == {"received": 1, "parked": 1}
     assert [(each["interface"], each["attempts"]) for each in world.listed()] == [("orders", 3)]
+
+
+def test_a_held_task_that_expires_while_it_waits_is_parked(world):
+    world.orders(backoff="1h")
+    world.fail(dialects.celery_on_sqs(expires=iso_time(world.clock.now() + 7200)))
+    assert figures(world.drain()) == {"received": 1, "held": 1}
+    world.clock.advance(7200)
+    world.drain()
+    assert [(each["task"], each["rule"]) for each in world.listed()] == [("tasks.s3_charge", "(expired)")]
+    assert world.depth("orders") == 0
+
+
+def test_groups_tell_tasks_apart_also_after_an_import(world):
+    def causes():
+        return sorted(each["cause"] for each in json.loads(world.cli("groups", "--json").stdout))
+
+    world.orders(otherwise="park")
+    tasks = [dialects.celery_on_sqs(task=f"tasks.v{n}", id=str(n)) for n in (1, 2)]
+    world.fail_all(tasks, ErrorType="Full")
+    world.drain()
+    expected = ["tasks.v1: Full", "tasks.v2: Full"]
+    assert causes() == expected
+    exported = world.cli("export", "-").stdout.splitlines()[0].encode()
+    first = json.loads(exported)["id"]
+    # An object from the bucket is a line of an export too.
+    exported += b"\n" + next(data for key, data in world.objects("parked/").items() if first not in key)
+    world.cli("discard", "--all", "--yes")
+    assert causes() == []
+    world.configure(again={"retry_queue": world.retry, "source_queue": world.source})
+    result = world.cli("import", "-", "--interface", "again", "--yes", input=exported)
+    assert causes() == expected, result.output
+    assert len(json.loads(world.cli("list", "--text", "Zoë", "--json").stdout)) == 2
+
+    world.configure(again={"retry_queue": world.retry, "source_queue": world.source, "mask": ["task"]})
+    assert "tasks.v" not in world.cli("groups").output + world.cli("list").output

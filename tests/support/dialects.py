@@ -8,6 +8,7 @@ ORDER = '{"order":"A-1","total":1.10,"note":"caf\\u00e9"}'
 ORDERS_ARN = "arn:aws:sqs:eu-west-1:123456789012:orders"
 FUNCTION = "arn:aws:lambda:eu-west-1:123456789012:function:orders"
 TOPIC = "arn:aws:sns:eu-west-1:123456789012:sales"
+CALL = json.dumps([["A-1"], {"card": "4111-1111-1111", "pin": 77, "name": "Zoë"}, {"callbacks": None}])
 PIPE = "arn:aws:pipes:eu-west-1:123456789012:pipe/orders"
 EVENT = f'{{"version":"0","id":"event-1","detail-type":"Placed","source":"shop","detail":{ORDER}}}'
 POINTER = '["software.amazon.payloadoffloading.PayloadS3Pointer",{"s3BucketName":"big","s3Key":"k/1"}]'
@@ -79,6 +80,24 @@ def rebus(queue="orders", at="1/2/2026 3:04:05 AM +00:00"):
 
 def rebus_body(headers, body=ORDER):
     return json.dumps({"headers": headers, "body": base64.b64encode(body.encode()).decode()})
+
+
+def celery(**more):
+    headers = {"lang": "py", "task": "tasks.s3_charge", "id": "task-1", "retries": 2, "argsrepr": "('A-1',)"}
+    return headers | {"kwargsrepr": "{'card': '4111-1111...', 'pin': 77}"} | more
+
+
+def celery_on_sqs(body=CALL, *, encoded=True, **headers):
+    properties = {"delivery_info": {"exchange": "", "routing_key": "orders"}, "body_encoding": "base64"}
+    inner = base64.b64encode(body if isinstance(body, bytes) else body.encode()).decode()
+    text = json.dumps({"body": inner, "headers": celery(**headers), "properties": properties})
+    return base64.b64encode(text.encode()).decode() if encoded else text
+
+
+def dramatiq(traceback):
+    args, kwargs, _ = json.loads(CALL)
+    call = {"queue_name": "orders", "actor_name": "tasks.s3_charge", "args": args, "kwargs": kwargs}
+    return json.dumps(call | {"options": {"retries": 2, "traceback": traceback}, "message_id": "task-1"})
 
 
 def nservicebus(queue="orders", at="2026-01-02 03:04:05:000006 Z"):
@@ -166,6 +185,7 @@ ON_SQS = {
         "lambda-dlq", dead_letter_topic(), {}, None, "too slow", None, TOPIC, "request-1", ORDER
     ),
     "rebus": Sample("rebus", rebus_body(rebus()), {}, *_DOTNET, None, "orders", "rbs-1"),
+    "celery": Sample("celery", celery_on_sqs(), count="2", identity="task-1"),
     "eventbridge": Sample(
         "eventbridge",
         EVENT,

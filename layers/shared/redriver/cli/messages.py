@@ -85,7 +85,8 @@ def list_messages(session: Session, selection: Selection, limit: int | None, aft
                 else f"No {selection.state} message matches."
             )
             return
-        columns = ("id", "interface", when, "attempts", "error_type", "reason")
+        task = ["task"] if any(row["task"] for row in rows) else []
+        columns = ("id", "interface", *task, when, "attempts", "error_type", "reason")
         cells = ([*(row[name] for name in columns), output.labelled(row["business_ids"])] for row in rows)
         output.table([*columns, "business_ids"], cells)
 
@@ -155,7 +156,8 @@ def groups(session: Session, interface: str | None) -> None:
 
 
 def _print_message(shown: dict[str, Any]) -> None:
-    fields = {name: value for name, value in shown.items() if name not in ("history", "arrival", "message")}
+    parts = ("history", "arrival", "message", "decoded")
+    fields = {name: value for name, value in shown.items() if name not in parts}
     fields["business_ids"] = output.labelled(shown["business_ids"])
     fields["group"] = shown.get("message", {}).get("group")
     for name, value in fields.items():
@@ -176,6 +178,9 @@ def _print_message(shown: dict[str, Any]) -> None:
         output.table(["attribute", "type", "value"], rows)
     output.say("\nbody" if "body" in message else "\nbody, in base64")
     output.say(message["body"] if "body" in message else message["body_base64"])
+    for text in shown["decoded"]:
+        output.say("\ninside that, decoded")
+        output.say(text)
 
 
 COMMANDS = (drain, list_messages, show, status, groups)

@@ -40,6 +40,7 @@ def show(message_id: str) -> str:
         "message.html",
         shown=shown,
         body=body,
+        decoded=[bodies.laid_out(each.encode()) for each in shown.get("decoded", ())],
         attributes=attributes,
         explained=explained,
         events=_timeline(run, shown),

@@ -76,7 +76,8 @@ def decide(
     chance = int(digest(failure.arrival.broker_id)[:8], 16) / 16**8
     wait = max(min_wait_seconds, (rule.backoff or policy.backoff).wait_seconds(failures, chance))
     due_at = failure.failed_at + wait
-    if expired := past_max_age(count.started_at, max(due_at, now), policy):
+    send_at = max(due_at, now)
+    if expired := past_expiry(failure, send_at) or past_max_age(count.started_at, send_at, policy):
         return expired
     in_reach = max_delay_seconds is not None and due_at - now <= max_delay_seconds
     reason = f"failure {failures}, retry after {duration_text(wait)}"
@@ -85,6 +86,14 @@ def decide(
 
 def no_payload(why: str) -> Decision:
     return Decision("park", "(no-payload)", f"{why}, so it cannot be sent again")
+
+
+def past_expiry(failure: Failure, send_at: float) -> Decision | None:
+    expires_at = failure.report.expires_at
+    if expires_at is None or send_at < expires_at:
+        return None
+    reason = f"it has an expiry ({iso_time(expires_at)}), after which its consumer would delete it unread"
+    return Decision("park", "(expired)", reason, out_of_tries=True)
 
 
 def past_max_age(started_at: float, send_at: float, policy: Policy) -> Decision | None:

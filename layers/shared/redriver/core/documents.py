@@ -96,6 +96,7 @@ def summary(entry: Entry) -> dict[str, Any]:
         "reason": step.reason,
         "attempts": step.failures,
         "generation": step.generation,
+        "task": step.task,
         "error_type": step.error_type,
         "error_text": step.error_text,
         "business_ids": entry.business_ids,

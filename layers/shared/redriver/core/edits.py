@@ -9,7 +9,7 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Self
 
 from redriver.core import json_text
-from redriver.core.dialects.wrapping import Wrapping
+from redriver.core.dialects.wrapping import Wrapping, contents
 from redriver.core.errors import ConfigError, RedriverError
 from redriver.core.failure import Failure, failure_of
 from redriver.core.message import STAMP, Header, HeaderValue, Message
@@ -111,6 +111,13 @@ def editable_text(body: bytes) -> str | None:
     return None if _BINARY.search(text) else text
 
 
+def decoded_layers(message: Message) -> list[str]:
+    """The texts that its envelopes hold in base64 or as a string, outermost first."""
+    wrappings = failure_of(message).report.wrappings
+    layers = zip(wrappings, contents(message.body, wrappings), strict=False)
+    return [text for each, content in layers if each.encoding != "json" and (text := editable_text(content))]
+
+
 def editable_attributes(message: Message) -> dict[str, str]:
     """Those that have a single value which is or reads as text."""
     return {
@@ -149,11 +156,23 @@ def differences(before: Message, after: Message) -> list[str]:
 
 
 def _lines(message: Message) -> list[str]:
+    lines, body = [*(f"{name}: {each.text()}" for name, each in message.headers.items()), ""], message.body
+    wrappings = failure_of(message).report.wrappings
+    # An encoded payload would be one unreadable line, so it follows its envelope instead.
+    for each in wrappings if any(each.encoding != "json" for each in wrappings) else ():
+        if (parts := each.cut(body)) is None:
+            break
+        lines += _body_lines(parts[0] + b'"..."' + parts[2])
+        body = parts[1]
+    return lines + _body_lines(body)
+
+
+def _body_lines(body: bytes) -> list[str]:
     try:
-        body = json_text.dump(json_text.load(message.body), indent=2)
+        text = json_text.dump(json_text.load(body), indent=2)
     except ValueError:
-        body = editable_text(message.body) or base64.b64encode(message.body).decode()
-    return [*(f"{name}: {each.text()}" for name, each in message.headers.items()), "", *body.split("\n")]
+        text = editable_text(body) or base64.b64encode(body).decode()
+    return text.split("\n")
 
 
 def _operations(patch: str) -> Any:

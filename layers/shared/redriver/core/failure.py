@@ -22,6 +22,7 @@ from redriver.core.text import digest, one_line
 MAX_COUNT = 999_999_999
 MAPPING_ERROR = "MappingError"
 MAX_ERROR_TYPE_LENGTH = 1024
+MAX_TASK_LENGTH = 100
 MAX_SPELLINGS = 8
 MAX_NOTES = 8
 # These services write only on a message that is not yet on any consumer's queue.
@@ -64,6 +65,11 @@ class Failure:
     @property
     def to_send(self) -> Message:
         return self.report.unwrapped or self.arrival.message
+
+    @property
+    def task(self) -> str | None:
+        """Its name, as it is stored and shown."""
+        return self.report.task and one_line(self.report.task, MAX_TASK_LENGTH)
 
     @property
     def needed_slots(self) -> tuple[str, ...]:
@@ -112,6 +118,8 @@ class Failure:
         if self._inner_json is None:
             inner = contents(self._found.body, self.report.wrappings)
             self._inner_json = [parsed(each) for each in reversed(inner)]
+            if self.report.arguments:
+                self._inner_json.insert(0, self.report.arguments)
         nodes = (node_at(each, path) for each in self._inner_json)
         node = next((each for each in nodes if each is not ABSENT), ABSENT)
         if node is ABSENT:
@@ -239,5 +247,6 @@ _DERIVED: dict[str, Callable[[Failure], str | None]] = {
     "failure.dialect": lambda failure: failure.dialect,
     "failure.count": lambda failure: failure.report.count,
     "failure.origin": lambda failure: failure.report.origin.name if failure.report.origin else None,
+    "failure.task": lambda failure: failure.report.task,
     "failure.id": lambda failure: failure.report.identity,
 }

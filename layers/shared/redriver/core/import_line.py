@@ -15,7 +15,7 @@ from redriver.core.text import iso_time
 MAX_BUSINESS_IDS = 16
 _TEXTS = ("rule", "reason", "error_type", "error_text", "tracking_id")
 _EXPORTED = ("id", "message_id", "interface", "state", "at", "seen_at", "due_at", "attempts", "generation")
-_SUMMARY = (*_EXPORTED, *_TEXTS, "business_ids")
+_SUMMARY = (*_EXPORTED, *_TEXTS, "task", "business_ids")
 _MESSAGE = ("body", "body_base64", "attributes", "group", "envelope")
 _LINE = (*_MESSAGE, *_SUMMARY, "v", "history", "arrival", "message")
 _ARRIVAL_TIMES = ("received_at", "enqueued_at", "failed_at", "enqueued_before")

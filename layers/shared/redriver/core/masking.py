@@ -7,9 +7,11 @@ import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from itertools import chain, repeat
 from typing import Any
 
 from redriver.core import json_text
+from redriver.core.dialects import celery
 from redriver.core.dialects.bodies import from_base64
 from redriver.core.message import ERROR_MESSAGE, Header, Message
 from redriver.core.policy import Policy
@@ -82,8 +84,9 @@ class Mask:
     def fields(self, fields: Mapping[str, Any]) -> dict[str, Any]:
         """For a summary or a step of a history."""
         shown = dict(fields)
-        if shown.get("reason"):
-            shown["reason"] = self.text(shown["reason"])
+        for name in ("reason", "task"):
+            if shown.get(name):
+                shown[name] = self.text(shown[name])
         if shown.get("error_text"):
             shown["error_text"] = self.error(shown["error_text"])
         if "business_ids" in shown:
@@ -114,20 +117,30 @@ class Mask:
 
     def _is_named(self, name: str) -> bool:
         is_error_text = _plain(ERROR_MESSAGE) in self._names and _ERROR_TEXTS.search(_plain(name)[:200])
-        return _plain(name) in self._names or bool(is_error_text)
+        # Celery quotes a task's arguments in part, where a masked value would not be known again.
+        return _plain(name) in self._names or bool(is_error_text) or name in celery.QUOTED_ARGUMENTS
 
     def _covers(self, keys: tuple[str, ...]) -> bool:
         starts = range(len(keys) + 1)
         return any(keys[start : start + len(path)] == path for path in self._paths for start in starts)
 
     def _body(self, body: bytes) -> bytes:
+        if body.startswith(celery.BASE64_OF_JSON) and (content := from_base64(body)):
+            return self._encoded(content)
         with suppress(ValueError):
-            return json_text.dump(self._node(json_text.load(body), ())).encode()
+            return json_text.dump(self._root(json_text.load(body))).encode()
         with suppress(UnicodeDecodeError):
             text = body.decode("utf-8-sig")
             if text.lstrip().startswith("<") and () not in self._paths:
                 return self._xml(text).encode()
         return HIDDEN_BODY if body and self._paths else body
+
+    def _root(self, node: Any) -> Any:
+        """Paths know the first two items of a Celery task's body by name."""
+        if not (isinstance(node, list) and node and isinstance(node[0], list)) or self._covers(()):
+            return self._node(node, ())
+        names = [(name,) for name in celery.ARGUMENTS]
+        return [self._node(each, keys) for each, keys in zip(node, chain(names, repeat(())), strict=False)]
 
     def _node(self, node: Any, keys: tuple[str, ...], *, beside_headers: bool = False) -> Any:
         if self._covers(keys) or (keys and self._is_named(keys[-1])):

@@ -45,6 +45,7 @@ class Step:
     probe: bool | None = None
     """Sent to test an open breaker, so that failing costs it no attempt."""
     twin_of: str | None = None
+    task: str | None = None
     run: str | None = None
 
 
@@ -159,7 +160,8 @@ class Entry:
         """Totals are stored under this text, so changing how it is made needs a migration."""
         step = self.step
         parts = (step.error_type, masked(step.error_text or ""))
-        return one_line(": ".join(part for part in parts if part) or masked(step.reason), MAX_CAUSE_LENGTH)
+        error = ": ".join(part for part in parts if part) or masked(step.reason)
+        return one_line(f"{step.task}: {error}" if step.task else error, MAX_CAUSE_LENGTH)
 
     @property
     def cause_id(self) -> str:

@@ -1,5 +1,6 @@
 """Which stored messages an operator means."""
 
+import json
 from dataclasses import asdict, dataclass
 from fnmatch import fnmatchcase
 from typing import Any
@@ -96,11 +97,19 @@ class Selection:
     def _is_in_summary(self, entry: Entry) -> bool:
         step = entry.step
         return self._is_in(
-            step.error_type or "", step.error_text or "", step.reason, *entry.business_ids.values()
+            step.task or "",
+            step.error_type or "",
+            step.error_text or "",
+            step.reason,
+            *entry.business_ids.values(),
         )
 
     def _is_in(self, *texts: str) -> bool:
-        return self.text is None or any(self.text.casefold() in each.casefold() for each in texts)
+        if self.text is None:
+            return True
+        # Python's JSON, and so Celery and Dramatiq, spell out what is not ASCII.
+        spellings = {self.text.casefold(), json.dumps(self.text)[1:-1].casefold()}
+        return any(wanted in each for each in map(str.casefold, texts) for wanted in spellings)
 
 
 def parse_attribute(text: str) -> tuple[Selector, str]:

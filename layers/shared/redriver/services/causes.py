@@ -60,9 +60,8 @@ def shown_cause(cause: str, mask: Mask, sample: Entry | None) -> str:
     """Made afresh from the sample, since a masked value cannot be recognised once its digits are gone."""
     if not mask or sample is None:
         return HIDDEN if mask else cause
-    step = replace(
-        sample.step, error_text=mask.error(sample.step.error_text), reason=mask.text(sample.step.reason)
-    )
+    shown = mask.fields({name: getattr(sample.step, name) for name in ("task", "error_text", "reason")})
+    step = replace(sample.step, **shown)
     return replace(sample, step=step).cause
 
 

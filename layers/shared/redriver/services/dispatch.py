@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from redriver.core.decide import Decision, no_payload
+from redriver.core.decide import Decision, no_payload, past_expiry
 from redriver.core.failure import Failure
 from redriver.core.keys import Key
 from redriver.core.policy import Interface
@@ -33,6 +33,8 @@ def send(run: Run, interface: Interface, claims: Sequence[Claim]) -> None:
         failure = Failure(arrival, interface.policy.reading)
         if failure.unsendable:
             each.park = no_payload(failure.unsendable)
+        elif expired := past_expiry(failure, now):
+            each.park = expired
         else:
             ready.append((each, failure))
     if interface.target:

@@ -123,6 +123,7 @@ def _entry(run: Run, numbered: Numbered) -> Entry:
         failures=max(1, failure.retry_count) if line.attempts is None else line.attempts,
         rule=one_line(line.rule or IMPORTED, MAX_NAME_LENGTH),
         reason=one_line(line.reason or "imported from a file", MAX_REASON_LENGTH),
+        task=failure.task,
         run=run.id,
     )
     found = {name: failure.value(selector) for name, selector in policy.business_ids.items()}

@@ -6,6 +6,7 @@ from dataclasses import asdict, replace
 from typing import Any, NamedTuple
 
 from redriver.core import documents
+from redriver.core.edits import decoded_layers
 from redriver.core.errors import FormatError, NotFoundError
 from redriver.core.flow_records import Breaker, Valve
 from redriver.core.indexes import STORED_STATES
@@ -83,7 +84,9 @@ def show(stack: Stack, config: Configuration, wanted: str) -> dict[str, Any]:
         shown |= documents.summary(entry) | {"object": entry.object_key, "job": entry.job}
         try:
             arrival = objects.load_arrival(stack.bucket, entry)
-            shown |= documents.arrival_document(replace(arrival, message=mask.message(arrival.message)))
+            message = mask.message(arrival.message)
+            shown |= documents.arrival_document(replace(arrival, message=message))
+            shown["decoded"] = decoded_layers(message)
         except NotFoundError as error:
             shown["missing"] = str(error)
     if story and not (entry and entry.state in STORED_STATES):
@@ -98,6 +101,7 @@ def show(stack: Stack, config: Configuration, wanted: str) -> dict[str, Any]:
             "reason": last.reason,
             "attempts": last.failures,
             "generation": story.generation,
+            "task": last.task,
             "error_type": last.error_type,
             "error_text": last.error_text,
             "business_ids": story.business_ids,

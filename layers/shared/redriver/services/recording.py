@@ -73,6 +73,7 @@ def step_for(entry_id: str, at: float, failure: Failure, count: Count, decision:
         rule=decision.rule,
         reason=one_line("; ".join([decision.reason, *failure.notes]), MAX_REASON_LENGTH),
         due_at=decision.due_at,
+        task=failure.task,
         run=run,
     )
     return with_error(step, failure.error_type, failure.error_text)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from redriver.core import expected
 from redriver.core.copying import replace
+from redriver.core.decide import past_expiry
 from redriver.core.edits import Edit, check_attributes
 from redriver.core.errors import BrokerError, ConfigError, FormatError
 from redriver.core.failure import Failure
@@ -74,6 +75,8 @@ def prepare(run: Run, entry: Entry, to: str | None, edit: Edit | None) -> Ready:
         check_attributes(original.message, failure)
     if failure.unsendable:
         raise FormatError(f"it stays parked: {failure.unsendable}")
+    if expired := past_expiry(failure, run.clock.now()):
+        raise FormatError(f"it stays parked until an edit removes its expiry: {expired.reason}")
     return Ready(entry, original, failure, interface)
 
 
@@ -164,6 +167,7 @@ def start_generation(
         rule=origin.rule,
         reason=origin.reason,
         due_at=books.now,
+        task=failure.task,
         run=run.id,
     )
     entry = Entry(

@@ -3,7 +3,18 @@
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
-from redriver.core.dialects import aws_lambda, eventbridge, masstransit, nservicebus, rebus, sap, sns, spring
+from redriver.core.dialects import (
+    aws_lambda,
+    celery,
+    dramatiq,
+    eventbridge,
+    masstransit,
+    nservicebus,
+    rebus,
+    sap,
+    sns,
+    spring,
+)
 from redriver.core.dialects.dead_letters import read_dead_letter
 from redriver.core.dialects.reading import Dialect
 from redriver.core.dialects.report import Evidence, Report
@@ -22,6 +33,7 @@ _OF_ATTRIBUTES: tuple[tuple[Dialect, Reader], ...] = (
     ("rebus", rebus.read_headers),
     ("spring-amqp", spring.read_republished),
     ("sap", sap.read_flow),
+    ("celery", celery.read_headers),
     # Last, since anyone may write a request id and an error code.
     ("lambda-dlq", aws_lambda.read_dead_letter),
 )
@@ -29,6 +41,8 @@ _OF_BODIES: tuple[tuple[Dialect, Reader], ...] = (
     ("sns", sns.read_envelope),
     ("nservicebus", nservicebus.read_envelope),
     ("rebus", rebus.read_envelope),
+    ("celery", celery.read_envelope),
+    ("dramatiq", dramatiq.read_message),
 )
 _FRAMEWORK_MARKS = (
     "MT-Reason",
@@ -38,7 +52,10 @@ _FRAMEWORK_MARKS = (
     "x-original-routingKey",
 )
 # With none of these, no reader of attributes is worth a call.
-_MARKS = frozenset(map(folded, (*_FRAMEWORK_MARKS, "SCHEDULE_ARN", "RULE_ARN", "RequestID", *sap.MARKS)))
+_MARKS = frozenset(
+    map(folded, (*_FRAMEWORK_MARKS, "SCHEDULE_ARN", "RULE_ARN", "RequestID", celery.MARK, *sap.MARKS))
+)
+_STARTS = (*celery.SQS_STARTS, dramatiq.START)
 _REPORTS = frozenset(map(folded, (*_FRAMEWORK_MARKS, ERROR_TYPE)))
 
 
@@ -63,8 +80,8 @@ def has_consumers_report(attribute_names: Iterable[str]) -> bool:
 
 
 def _may_be_an_envelope(body: bytes) -> bool:
-    """Spares a plain body the cost of parsing."""
-    return b'Arn"' in body or b'"NServiceBus.' in body or b'"rbs2-' in body
+    """Spares a plain body the cost of parsing. One search finds NServiceBus's `Headers` and Rebus's."""
+    return b'Arn"' in body or b'eaders"' in body or body.startswith(_STARTS)
 
 
 def _first(
@@ -86,6 +103,9 @@ def _over(top: Report, below: Report) -> Report:
         identity=top.identity or below.identity,
         keeps_identity=top.keeps_identity if top.identity else below.keeps_identity,
         failed_at=max(top.failed_at or 0, below.failed_at or 0) or None,
+        expires_at=top.expires_at or below.expires_at,
+        task=top.task or below.task,
+        arguments=top.arguments or below.arguments,
         attributes=top.attributes or below.attributes,
         payload=top.payload or below.payload,
         wrappings=top.wrappings or below.wrappings,

@@ -18,6 +18,8 @@ Dialect = Literal[
     "nservicebus",
     "rebus",
     "spring-amqp",
+    "celery",
+    "dramatiq",
     "rabbitmq",
     "activemq",
     "sap",

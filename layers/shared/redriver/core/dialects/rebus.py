@@ -1,16 +1,18 @@
 """Rebus's error queue, which its endpoints share. On SQS its headers are JSON, in the body."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from redriver.core.dialects.bodies import fields_at, from_base64, text_at
 from redriver.core.dialects.report import Evidence, Origin, Report
 from redriver.core.dialects.wrapping import Wrapping
+from redriver.core.times import parse_time
 
 SOURCE_QUEUE = "rbs2-source-queue"
 _ID = "rbs2-msg-id"
 _MAX_DETAILS_LENGTH = 16 * 1024
+_TIME_SPAN = re.compile(r"(?:([0-9]{1,5})\.)?([0-9]{2}):([0-9]{2}):([0-9]{2})")
 _THROWN = re.compile(r"(?<![\w.])([\w.]{0,256}Exception)(?: \(\w{1,16}\))?: ")
 
 
@@ -26,10 +28,21 @@ def read_envelope(found: Evidence) -> Report | None:
         return None
     return replace(
         _report(headers.get),
+        expires_at=_expiry(headers),
         attributes=headers,
         payload=from_base64(text_at(found.json, "body")),
         wrappings=(Wrapping("body", "base64"),),
     )
+
+
+def _expiry(headers: Mapping[str, str]) -> float | None:
+    """On SQS, Rebus itself deletes a message that is older than its time to be received."""
+    sent_at = parse_time(headers.get("rbs2-senttime", ""))
+    span = _TIME_SPAN.match(headers.get("rbs2-time-to-be-received", ""))
+    if not (sent_at and span):
+        return None
+    days, hours, minutes, seconds = (int(each or 0) for each in span.groups())
+    return sent_at + ((days * 24 + hours) * 60 + minutes) * 60 + seconds
 
 
 def _report(header: Callable[[str], str | None]) -> Report:

@@ -36,6 +36,11 @@ class Report:
     keeps_identity: bool = False
     """It will have the same identity if it fails again."""
     failed_at: float | None = None
+    expires_at: float | None = None
+    """From then on its consumer deletes it unread."""
+    task: str | None = None
+    arguments: Mapping[str, Any] = field(default_factory=dict)
+    """`args` and `kwargs`, where the payload does not give them those names."""
     attributes: Mapping[str, str] = field(default_factory=dict)
     """Those that travel inside an envelope."""
     payload: bytes | None = None
