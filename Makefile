@@ -10,9 +10,12 @@ export UV_PYTHON_DOWNLOADS := never
 # Tests start many short processes, which would each compile all that they import.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup demo test test-thorough test-deploy lint lint-template invoke schema bench soak smoke lock clean
+.PHONY: setup frameworks demo test test-thorough test-deploy lint lint-template invoke schema bench soak smoke lock clean
 
 setup: .venv/.ready
+
+# What the workers in examples/ run on. It needs Node 20 or later, with npm.
+frameworks: .tools/frameworks/.ready .tools/sqs-consumer/.ready
 
 demo: setup
 	$(BIN)/redriver demo
@@ -59,6 +62,7 @@ lock: $(UV)
 	$(COMPILE) --python-version 3.11 pyproject.toml --extra local --group dev -o requirements/dev.txt
 	$(COMPILE) --python-version 3.13 --group layer -c requirements/dev.txt -o layers/shared/requirements.txt
 	$(COMPILE) --python-version 3.11 requirements/sam.in -o requirements/sam.txt
+	$(COMPILE) --python-version 3.11 requirements/frameworks.in -o requirements/frameworks.txt
 	$(COMPILE) --python-version 3.13 requirements/ministack.in -o requirements/ministack.txt
 	$(COMPILE) --python-version 3.13 requirements/ric.in -o requirements/ric.txt
 
@@ -82,9 +86,14 @@ $(UV): requirements/uv.txt
 	touch $@
 
 # Each tool has an environment of its own, so that its pins do not choose what the layer ships.
-.tools/sam/.ready: requirements/sam.txt $(UV)
+.tools/sam/.ready .tools/frameworks/.ready: .tools/%/.ready: requirements/%.txt $(UV)
 	$(UV) venv --quiet --clear --python $(PYTHON) $(@D)
 	$(UV) pip install --quiet --python $(@D) --require-hashes -r $<
+	touch $@
+
+.tools/sqs-consumer/.ready: examples/sqs-consumer/package.json examples/sqs-consumer/package-lock.json
+	mkdir -p $(@D) && cp $^ $(@D)
+	cd $(@D) && npm ci --silent --ignore-scripts --no-audit --no-fund
 	touch $@
 
 # These two run the functions, so they need the functions' Python.

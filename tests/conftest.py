@@ -31,6 +31,14 @@ def embedded_aws():
         yield server
 
 
+@pytest.fixture(scope="session")
+def rabbit(tmp_path_factory):
+    from tests.support.rabbitmq import running_rabbitmq
+
+    with running_rabbitmq(tmp_path_factory.mktemp("rabbitmq")) as rig:
+        yield rig
+
+
 @pytest.fixture
 def world(embedded_aws, monkeypatch):
     """A provisioned stack on the embedded AWS, with a clock that moves only when told to."""
