@@ -214,3 +214,11 @@ def test_a_mask_reaches_the_payload_and_what_quotes_it(outer, wrap, masked):
 def test_masking_the_error_text_hides_rebuses():
     for found in (arrival(ORDER, rebus()), arrival(rebus_body(rebus()))):
         assert "too slow" not in repr(Mask(policy("mask: [ErrorMessage]")).message(found.message))
+
+
+@pytest.mark.parametrize(
+    "wrap", [sns, dead_letter_topic, lambda text: json.dumps({"QueueUrl": "q", "MessageBody": text})]
+)
+def test_a_masked_path_hides_a_payload_that_is_not_json_as_it_does_a_bare_one(wrap):
+    shown = Mask(policy("mask: [$.card]")).message(arrival(event(wrap("card=4111"))).message).body
+    assert (b"4111" in shown, b"(hidden: " in shown) == (False, True)

@@ -4,7 +4,7 @@ import base64
 import html
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from itertools import chain, repeat
@@ -25,6 +25,9 @@ MAX_QUOTED_VALUES = 200
 _ERROR_TEXTS = re.compile(
     r"(fault|exception|error).*(message|text)|stacktrace|traceback|cpierror|errordetails"
 )
+
+# Where SNS and the Scheduler keep a whole body as text, and the field beside it that tells.
+_PAYLOADS = {"message": "TopicArn", "messagebody": "QueueUrl"}
 
 
 class Mask:
@@ -142,21 +145,19 @@ class Mask:
         names = [(name,) for name in celery.ARGUMENTS]
         return [self._node(each, keys) for each, keys in zip(node, chain(names, repeat(())), strict=False)]
 
-    def _node(self, node: Any, keys: tuple[str, ...], *, beside_headers: bool = False) -> Any:
+    def _node(self, node: Any, keys: tuple[str, ...], beside: Container[str] = ()) -> Any:
         if self._covers(keys) or (keys and self._is_named(keys[-1])):
             self._learn(node)
             return HIDDEN
         if isinstance(node, dict):
-            has_headers = "headers" in node or "Headers" in node
-            return {
-                key: self._node(value, (*keys, key.lower()), beside_headers=has_headers)
-                for key, value in node.items()
-            }
+            return {key: self._node(value, (*keys, key.lower()), node) for key, value in node.items()}
         if isinstance(node, list):
             return [self._node(each, keys) for each in node]
-        if isinstance(node, str) and node.lstrip().startswith(("{", "[", "<")):
+        is_payload = bool(keys) and keys[-1] in _PAYLOADS and _PAYLOADS[keys[-1]] in beside
+        if isinstance(node, str) and (is_payload or node.lstrip().startswith(("{", "[", "<"))):
             return self._body(node.encode(errors="replace")).decode()
         # Several frameworks wrap their message in base64.
+        beside_headers = "headers" in beside or "Headers" in beside
         is_wrapped = keys[-1:] == ("body",) and (beside_headers or (len(keys) == 1 and self._paths))
         if isinstance(node, str) and is_wrapped and (content := from_base64(node)):
             return self._encoded(content).decode()
