@@ -1,12 +1,13 @@
 """Dead letters that real brokers made, and frameworks' headers on a real RabbitMQ."""
 
 import time
+from types import SimpleNamespace
 
 import pytest
 
 from tests.support.activemq import DEAD_LETTERS, text
 from tests.support.dialects import on_rabbitmq
-from tests.support.rabbitmq import dead_letters_to
+from tests.support.rabbitmq import LIMITED_USER, USER, dead_letters_to, eventually
 from tests.support.world import figures
 
 
@@ -27,6 +28,50 @@ def two_interfaces(world, rabbit, **defaults):
         },
     )
     return retry, sources["orders"]
+
+
+@pytest.mark.parametrize("name", on_rabbitmq("orders"))
+def test_a_frameworks_failure_that_is_then_rejected_returns_to_its_interface(world, rabbit, name):
+    retry, source = two_interfaces(world, rabbit, max_retries=2)
+    sample = on_rabbitmq(source)[name]
+    rabbit.put(retry, [(sample.body.encode(), sample.attributes)])
+    for _ in range(2):
+        assert drain(world) == {"received": 1, "redriven": 1}
+        rabbit.await_depth(source, 1)
+        rabbit.reject_all(source)
+        rabbit.await_depth(retry, 1)
+    assert drain(world) == {"received": 1, "parked": 1}
+    assert [(each["interface"], each["attempts"]) for each in world.listed()] == [("orders", 3)]
+
+
+@pytest.mark.parametrize("user", [USER, LIMITED_USER])
+def test_springs_failure_returns_to_its_interface_though_a_redrive_changes_its_exchange(world, rabbit, user):
+    retry, other, source = (
+        rabbit.queue(f"allowed-{name}", "classic") for name in ("retry", "other", "orders")
+    )
+    world.use_broker(
+        "rabbit", SimpleNamespace(settings=rabbit.settings, login=rabbit.login | {"username": user})
+    )
+    common = {"broker": "rabbit", "retry_queue": retry}
+    world.configure(
+        {"backoff": "0s", "max_retries": 2},
+        other={**common, "source_queue": other},
+        orders={**common, "source_queue": source, "match": {"failure.origin": "shop/order.created"}},
+    )
+    exchange, headers = "shop", {}
+    for outcome in ("redriven", "redriven", "parked"):
+        # The recoverer keeps the headers, and writes how this delivery came.
+        way = {"x-original-exchange": exchange, "x-original-routingKey": "order.created"}
+        rabbit.put(retry, [(b"order", headers | way)])
+        assert drain(world) == {"received": 1, outcome: 1}
+        if outcome == "redriven":
+            with rabbit.channel() as channel:
+                method, properties, _ = eventually(
+                    lambda: (got := channel.basic_get(source, True))[0] and got
+                )
+            assert method.routing_key == "order.created"
+            exchange, headers = method.exchange, properties.headers
+    assert [(each["interface"], each["attempts"]) for each in world.listed()] == [("orders", 3)]
 
 
 @pytest.mark.parametrize("name", on_rabbitmq("orders"))
