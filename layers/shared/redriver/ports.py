@@ -95,6 +95,7 @@ class Ledger(Protocol):
     ) -> str:
         """All or nothing, so totals move once. Raises `ConflictError` if a revision is out of date.
 
+        Raises `ThrottledError` where nothing was written and a later try may pass.
         Returns the revision that all the written items now have.
         `notes` overwrite what is there. They are written no later than the rest, and perhaps without it.
         """

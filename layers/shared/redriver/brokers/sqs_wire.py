@@ -35,6 +35,7 @@ def read_arrival(raw: Mapping[str, Any], queue: Queue, now: float) -> Arrival:
         failed_at=None if origin and not queue.ordered else enqueued_at,
         origin=origin,
         transport=system,
+        given_out_at=int(system.get("ApproximateFirstReceiveTimestamp", 0)) / 1000 or None,
         handle=raw["ReceiptHandle"],
     )
 

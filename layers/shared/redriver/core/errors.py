@@ -22,6 +22,10 @@ class StoreError(EnvironmentFaultError):
     """The ledger, the bucket or the topic cannot be used."""
 
 
+class ThrottledError(StoreError):
+    """The ledger is over its capacity. It passes, so try again."""
+
+
 class FormatError(EnvironmentFaultError):
     """Stored data that this release cannot read. It is left untouched."""
 

@@ -1,5 +1,6 @@
 """Recognising a redrive that comes back without its stamp."""
 
+from collections.abc import Iterable
 from itertools import pairwise
 
 from redriver.core.copying import replace
@@ -13,6 +14,8 @@ from redriver.core.text import digest, one_line
 
 CLOCK_SKEW_SECONDS = 3
 MAX_OPEN_REDRIVES = 24
+# As many as fit one write unit.
+MAX_IN_A_SHARD = 3
 
 
 def match_key(interface: str, policy: Policy, failure: Failure, body_hash: str) -> str:
@@ -27,14 +30,17 @@ def could_be_return(redrive: OpenRedrive, arrival: Arrival, run: str) -> bool:
         return False
     if arrival.enqueued_at is None:
         return redrive.visible_at <= (arrival.enqueued_before or arrival.received_at) + CLOCK_SKEW_SECONDS
+    # Both times are the broker's, so no skew need be allowed for.
+    if arrival.enqueued_at < (redrive.not_before or 0):
+        return False
     # A message that the broker moved keeps the time of our send, before any delay.
     earliest = redrive.sent_at if arrival.failed_at is None else redrive.visible_at
     return earliest <= arrival.enqueued_at + CLOCK_SKEW_SECONDS
 
 
-def best_match(expected: Expected, failure: Failure, run: str) -> OpenRedrive | None:
+def possible(expected: Expected, failure: Failure, run: str) -> list[OpenRedrive]:
     tracking_id = failure.value(Selector(TRACKING_ID))
-    possible = [
+    return [
         each
         for each in expected.redrives
         if could_be_return(each, failure.arrival, run)
@@ -45,15 +51,20 @@ def best_match(expected: Expected, failure: Failure, run: str) -> OpenRedrive | 
             or each.tracking_id == one_line(tracking_id, MAX_ID_LENGTH)
         )
     ]
-    return min(possible, key=lambda each: (each.attempt, each.sent_at), default=None)
 
 
-def find(expected: Expected, message_id: str, generation: int, attempt: int) -> OpenRedrive | None:
+def best_match(expected: Expected, failure: Failure, run: str) -> OpenRedrive | None:
+    return min(possible(expected, failure, run), key=lambda each: (each.attempt, each.sent_at), default=None)
+
+
+def find(
+    redrives: Iterable[OpenRedrive], message_id: str, generation: int, attempt: int
+) -> OpenRedrive | None:
     """The redrive that a stamp names, or else the merged ones that include it."""
-    same_attempt = [each for each in expected.redrives if each.attempt == attempt]
+    same_attempt = [each for each in redrives if each.attempt == attempt]
     named = (each for each in same_attempt if (each.message_id, each.generation) == (message_id, generation))
-    merged = (each for each in same_attempt if each.message_id is None)
-    return next(named, None) or next(merged, None)
+    nameless = (each for each in same_attempt if each.message_id is None)
+    return next(named, None) or next(nameless, None)
 
 
 def used_up(expected: Expected, redrive: OpenRedrive) -> Expected:
@@ -63,15 +74,42 @@ def used_up(expected: Expected, redrive: OpenRedrive) -> Expected:
     return replace(expected, redrives=tuple(redrives))
 
 
-def opened(expected: Expected, redrive: OpenRedrive) -> Expected:
-    redrives = [*expected.redrives, redrive]
-    if len(redrives) > MAX_OPEN_REDRIVES:
-        # Many equal bodies: keep every count, and give up the link to the history of the closest two.
-        redrives.sort(key=lambda each: (each.attempt, each.sent_at))
-        low, high = min(pairwise(redrives), key=lambda pair: pair[1].attempt - pair[0].attempt)
-        redrives.remove(low)
-        redrives[redrives.index(high)] = _merged(low, high)
-    return replace(expected, redrives=tuple(redrives))
+def matched(expected: Expected, redrive: OpenRedrive, failure: Failure, run: str) -> Expected:
+    """Uses up a redrive that may have been another copy's.
+
+    That copy can have failed too early to match any that is left, and would then pass for a new message.
+    So the latest redrive that this failure could have come from takes over the times of the one used up.
+    """
+    rest = used_up(expected, redrive)
+    latest = max(possible(rest, failure, run), key=lambda each: each.sent_at, default=redrive)
+    if latest.sent_at <= redrive.sent_at:
+        return rest
+    heir = replace(
+        latest,
+        sent_at=redrive.sent_at,
+        visible_at=redrive.visible_at,
+        not_before=redrive.not_before,
+        run=redrive.run,
+    )
+    return replace(rest, redrives=tuple(heir if each is latest else each for each in rest.redrives))
+
+
+def merged(redrives: Iterable[OpenRedrive]) -> tuple[OpenRedrive, ...]:
+    """For many equal bodies: keeps every count, and gives up the links to their histories."""
+    left = sorted(redrives, key=lambda each: (each.attempt, each.generation, each.sent_at))
+    while len(left) > MAX_IN_A_SHARD:
+        low, high = min(pairwise(left), key=_distance)
+        # Different counts are merged only as a last resort, since the lower one then parks early.
+        if low.attempt != high.attempt and len(left) <= MAX_OPEN_REDRIVES:
+            break
+        position = left.index(low)
+        left[position : position + 2] = [_merged(low, high)]
+    return tuple(left)
+
+
+def _distance(pair: tuple[OpenRedrive, OpenRedrive]) -> tuple[int, int]:
+    low, high = pair
+    return high.attempt - low.attempt, abs(high.generation - low.generation)
 
 
 def _merged(low: OpenRedrive, high: OpenRedrive) -> OpenRedrive:
@@ -83,6 +121,7 @@ def _merged(low: OpenRedrive, high: OpenRedrive) -> OpenRedrive:
         started_at=min(low.started_at, high.started_at),
         sent_at=min(low.sent_at, high.sent_at),
         visible_at=min(low.visible_at, high.visible_at),
+        not_before=min(low.not_before or 0, high.not_before or 0) or None,
         run=low.run,
         copies=low.copies + high.copies,
     )

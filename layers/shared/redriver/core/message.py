@@ -59,6 +59,8 @@ class Arrival:
     """Where there is no enqueue time: a moment, by our clock, at which it was already on the queue."""
     unsafe_to_retry: str | None = None
     """Why the broker's own account of it, such as an expiry, parks it unless a rule says otherwise."""
+    given_out_at: float | None = None
+    """By the clock that gave `enqueued_at`: a moment no later than this delivery."""
     redelivered: bool = False
     """Where the broker gives no id: a drain has had it before, so it may be one that was redriven."""
     handle: Any = field(default=None, compare=False, repr=False)

@@ -182,6 +182,8 @@ class OpenRedrive:
     started_at: float
     sent_at: float
     visible_at: float
+    not_before: float | None = None
+    """By the broker's clock: when it gave out the failure that led to this redrive."""
     run: str | None = None
     tracking_id: str | None = None
     copies: int = 1
@@ -195,6 +197,8 @@ class Expected:
 
     match_key: str
     redrives: tuple[OpenRedrive, ...] = ()
+    spread: bool | None = None
+    """They were too many for one item, and are in its shards."""
     expires_at: float | None = None
 
     @staticmethod

@@ -7,7 +7,7 @@ from dataclasses import replace
 from itertools import chain, islice
 
 from redriver.core.digest import MAX_LINES, digest_of
-from redriver.core.errors import ConflictError, EnvironmentFaultError, FormatError
+from redriver.core.errors import ConflictError, EnvironmentFaultError, FormatError, ThrottledError
 from redriver.core.keys import INDEX_SHARDS, REGISTRY
 from redriver.core.masking import Mask
 from redriver.core.records import AlertTimer, Channel, Notice, NoticeLine
@@ -82,7 +82,7 @@ def _send_digest(run: Run, timer: AlertTimer) -> None:
         _swap_timer(run, leased, timer)
         raise
     for start in range(0, len(deletes), DELETES_AT_ONCE):
-        with suppress(ConflictError):
+        with suppress(ConflictError, ThrottledError):
             run.stack.ledger.commit(deletes[start : start + DELETES_AT_ONCE], {})
     interval = 0 if timer.channel == "breaker" else alerting.interval_seconds
     _swap_timer(run, leased, replace(timer, quiet_until=run.clock.now() + interval))

@@ -2,7 +2,7 @@
 
 import math
 
-from redriver.core import documents, expected
+from redriver.core import documents
 from redriver.core.copying import replace
 from redriver.core.decide import Decision
 from redriver.core.failure import Failure
@@ -28,6 +28,7 @@ from redriver.core.tracking_records import Link, Reference
 from redriver.ports import Total
 from redriver.services import groups, objects
 from redriver.services.changes import Changes
+from redriver.services.open_redrives import OpenRedrives
 from redriver.services.run import Run
 
 MAX_KEPT_OBJECTS = 100
@@ -79,6 +80,7 @@ class Books:
         self.now = run.clock.now()
         self._run = run
         self._retention = run.stack.retention
+        self.open_redrives = OpenRedrives(changes, run.id, self.now, self._retention.counter_seconds)
         self._notices: dict[tuple[str, Channel], Key] = {}
 
     def story(self, entry: Entry) -> Story:
@@ -92,7 +94,9 @@ class Books:
             credit=entry.credit,
         )
 
-    def write(self, entry: Entry, *, was: Outcome | None, keep_entry: bool = True) -> None:
+    def write(
+        self, entry: Entry, *, was: Outcome | None, keep_entry: bool = True, not_before: float | None = None
+    ) -> None:
         """Records the entry's outcome. `was` is its outcome so far, and None for a new entry."""
         story = self.story(entry)
         known = story.step(entry.id) or (replace(entry.step, outcome=was) if was else None)
@@ -114,7 +118,7 @@ class Books:
             if was != outcome:
                 is_parked = "parked" in (was, outcome)
                 self._count(entry.interface, known, step, entry.cause if is_parked else "")
-                self._expect(entry, was)
+                self._expect(entry, was, not_before)
                 self._point_to(story)
         if keep_entry:
             self.changes.put(replace(entry, expires_at=self._entry_expiry(entry)))
@@ -156,15 +160,16 @@ class Books:
 
     def came_back_unrecognised(self, match_key: str, failure: Failure) -> None:
         """For one parked while its interface was missing. Left open, its redrive would lend a count."""
-        match = expected.best_match(self.expected(match_key), failure, self._run.id)
-        self.use_up(match_key, match)
-        if match and match.message_id and (story := self.changes.get(Story, Story.key_for(match.message_id))):
+        match = self.open_redrives.best_match(match_key, failure)
+        if match is None:
+            return
+        self.open_redrives.use_up_match(match_key, match, failure)
+        if match.message_id and (story := self.changes.get(Story, Story.key_for(match.message_id))):
             self.came_back(story, match.generation, match.attempt)
 
     def recovered(self, story: Story, step: Step) -> None:
         self._end(story, step, "recovered")
-        record = self.expected(story.match_key or story.id)
-        self.use_up(record.match_key, expected.find(record, story.id, step.generation, step.attempt))
+        self.open_redrives.use_up_named(story.match_key or story.id, story.id, step.generation, step.attempt)
 
     def notify(self, interface: str, channel: Channel, line: NoticeLine) -> None:
         self._run.register(AlertTimer(interface, channel))
@@ -175,13 +180,6 @@ class Books:
         )
         self._notices[interface, channel] = notice.key
         self.changes.put(notice)
-
-    def expected(self, match_key: str) -> Expected:
-        return self.changes.get(Expected, Expected.key_for(match_key)) or Expected(match_key=match_key)
-
-    def use_up(self, match_key: str, redrive: OpenRedrive | None) -> None:
-        if redrive:
-            self._put_expected(expected.used_up(self.expected(match_key), redrive))
 
     def _end(self, story: Story, step: Step, outcome: Outcome) -> Story:
         ended = replace(step, outcome=outcome)
@@ -211,17 +209,7 @@ class Books:
         self.changes.put(story)
         return story
 
-    def _put_expected(self, record: Expected) -> None:
-        # A redrive that nobody returned must not lend its count for longer than its story lives.
-        oldest = self.now - self._retention.counter_seconds
-        redrives = tuple(each for each in record.redrives if each.visible_at > oldest)
-        if redrives:
-            expires_at = max(each.visible_at for each in redrives) + self._retention.counter_seconds
-            self.changes.put(replace(record, redrives=redrives, expires_at=expires_at))
-        else:
-            self.changes.delete(record.key)
-
-    def _expect(self, entry: Entry, was: Outcome | None) -> None:
+    def _expect(self, entry: Entry, was: Outcome | None, not_before: float | None) -> None:
         step, interface = entry.step, self._run.config.interfaces.get(entry.interface)
         if interface and interface.target:
             # What a direct target fails does not come back by a queue.
@@ -235,15 +223,13 @@ class Books:
                 started_at=entry.started_at,
                 sent_at=self.now,
                 visible_at=max(self.now, step.due_at or 0),
+                not_before=not_before,
                 run=self._run.id,
                 tracking_id=entry.tracking_id,
             )
-            self._put_expected(expected.opened(self.expected(entry.match_key), redrive))
+            self.open_redrives.add(entry.match_key, redrive)
         elif was == "not_seen_again":
-            record = self.expected(entry.match_key)
-            self.use_up(
-                entry.match_key, expected.find(record, entry.message_id, step.generation, step.attempt)
-            )
+            self.open_redrives.use_up_named(entry.match_key, entry.message_id, step.generation, step.attempt)
 
     def _count(self, interface: str, before: Step | None, after: Step, cause: str) -> None:
         for step, amount in ((before, -1), (after, 1)):

@@ -3,10 +3,10 @@
 import random
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import TypeAlias, TypeVar
 
-from redriver.core.errors import ConflictError, FormatError, StoreError
+from redriver.core.errors import ConflictError, FormatError, StoreError, ThrottledError
 from redriver.core.keys import Key
 from redriver.core.records import Record
 from redriver.ports import Clock, Ledger, Stored, Total, Write
@@ -108,18 +108,28 @@ class Changes:
 
 
 def transact(
-    ledger: Ledger, clock: Clock, plan: Callable[[Changes], ResultT], known: Known | None = None
+    ledger: Ledger,
+    clock: Clock,
+    plan: Callable[[Changes], ResultT],
+    known: Known | None = None,
+    turn: Callable[[], AbstractContextManager[object]] = nullcontext,
 ) -> ResultT:
-    """`plan` runs again after a conflict, which may be with its own commit whose reply was lost."""
+    """`plan` runs again after a conflict, which may be with its own commit whose reply was lost.
+
+    Each further try waits for its `turn`, so that those who want one item do not all try at once.
+    """
+    throttled = None
     for tries in range(MAX_COMMIT_TRIES):
         changes = Changes(ledger, None if tries else known)
         try:
-            result = plan(changes)
-            changes.commit()
-        except ConflictError:
+            with turn() if tries else nullcontext():
+                result = plan(changes)
+                changes.commit()
+        except (ConflictError, ThrottledError) as error:
+            throttled = error if isinstance(error, ThrottledError) else throttled
             clock.sleep(random.uniform(0, min(0.02 * 2**tries, 0.4)))
         else:
             return result
-    raise StoreError(
+    raise throttled or StoreError(
         f"the ledger refused a write {MAX_COMMIT_TRIES} times over, for conflicts with other workers"
     )

@@ -103,7 +103,7 @@ def claim(
         found = _make_and_claim(leasing, making, candidates) if making else _claim_all(leasing, candidates)
         return found, changes
 
-    claimed, changes = run.transact(plan)
+    claimed, changes = run.transact(plan, is_batch=True)
     run.signals.valves.update({each.interface: each for each in changes.readable(Valve, signal_keys)})
     run.signals.breakers.update({each.name: each for each in changes.readable(Breaker, signal_keys)})
     for each in claimed.claims:

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from redriver.core import expected
 from redriver.core.copying import replace
 from redriver.core.decide import Count, decide
 from redriver.core.errors import StoreError
@@ -46,7 +45,7 @@ def finish(run: Run, claims: Sequence[Claim]) -> Release:
     )
     # For any other outcome the plan may store an object, which a stale view must not lead to.
     known = {key: stored for each in claims if each.sent for key, stored in each.known.items()}
-    result = run.transact(lambda changes: _finish_all(run, changes, claims), known)
+    result = run.transact(lambda changes: _finish_all(run, changes, claims), known, is_batch=True)
     result.stuck = [each.key for each in claims if each.stuck]
     for entry in result.stored:
         if entry.state == "held" or entry.state == "parked" or entry.state == "discarded":
@@ -152,8 +151,7 @@ def _expect_a_late_failure(run: Run, books: Books, entry: Entry, arrival: Arriva
             visible_at=sent_at,
             run=run.id,
         )
-        record = expected.opened(books.expected(entry.match_key), redrive)
-        books.changes.put(replace(record, expires_at=books.now + _MAX_EVENT_AGE_SECONDS))
+        books.open_redrives.add(entry.match_key, redrive, _MAX_EVENT_AGE_SECONDS)
 
 
 def _failed_again(run: Run, books: Books, old: Entry, arrival: Arrival, verdict: Verdict) -> Entry:

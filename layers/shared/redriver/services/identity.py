@@ -52,7 +52,7 @@ class Identity:
         return replace(self, story=replace(self.story, credit=credit), count=count)
 
 
-def read_ahead(books: Books, batch: list[Incoming], other_keys: list[Key], run: str) -> None:
+def read_ahead(books: Books, batch: list[Incoming], other_keys: list[Key]) -> None:
     """One read for the batch, and more only for a redelivery, or a return without its stamp."""
     changes = books.changes
     changes.load([*other_keys, *(key for each in batch for key in each.record_keys())])
@@ -62,13 +62,13 @@ def read_ahead(books: Books, batch: list[Incoming], other_keys: list[Key], run: 
         for each in batch
         if any(story.step(each.id) for story in changes.readable(Story, each.story_keys()))
     )
+    books.open_redrives.read_ahead(each.match_key for each in batch)
     changes.load(
         Story.key_for(redrive.message_id)
         for each in batch
         if each.stamp is None
-        for record in changes.readable(Expected, [Expected.key_for(each.match_key)])
-        for redrive in record.redrives
-        if redrive.message_id and expected.could_be_return(redrive, each.failure.arrival, run)
+        for redrive in books.open_redrives.candidates(each.match_key, each.failure)
+        if redrive.message_id
     )
 
 
@@ -89,7 +89,7 @@ def identify(books: Books, incoming: Incoming, run: str) -> Identity:
     if stamp and stamped and stamp.body_hash == failure.body_hash:
         return _by_stamp(books, incoming, stamp, stamped, run)
 
-    match = expected.best_match(books.expected(incoming.match_key), failure, run)
+    match = books.open_redrives.best_match(incoming.match_key, failure)
     if match and (stamp is None or match.attempt > stamp.attempt):
         return _by_fingerprint(books, incoming, match, run)
     if stamp:
@@ -102,9 +102,7 @@ def identify(books: Books, incoming: Incoming, run: str) -> Identity:
 
 def _by_stamp(books: Books, incoming: Incoming, stamp: Stamp, story: Story, run: str) -> Identity:
     match_key = expected.match_key(incoming.name, incoming.policy, incoming.failure, stamp.body_hash)
-    books.use_up(
-        match_key, expected.find(books.expected(match_key), stamp.id, stamp.generation, stamp.attempt)
-    )
+    books.open_redrives.use_up_named(match_key, stamp.id, stamp.generation, stamp.attempt)
     position = Position(stamp.generation, stamp.attempt)
     if stamp.body_hash == incoming.failure.body_hash:
         return _continue(books, incoming, story, position, run)
@@ -118,7 +116,7 @@ def _by_fingerprint(books: Books, incoming: Incoming, match: OpenRedrive, run: s
     # A redelivery is the failure that led to the redrive, and not that redrive coming back.
     redelivered, position = incoming.failure.arrival.redelivered, Position(match.generation, match.attempt)
     if not redelivered:
-        books.use_up(incoming.match_key, match)
+        books.open_redrives.use_up_match(incoming.match_key, match, incoming.failure)
     story = books.changes.get(Story, Story.key_for(match.message_id)) if match.message_id else None
     if story is None:
         redrives = max(match.attempt - redelivered, 0)
@@ -129,7 +127,7 @@ def _by_fingerprint(books: Books, incoming: Incoming, match: OpenRedrive, run: s
 
 
 def _continue(books: Books, incoming: Incoming, story: Story, position: Position, run: str) -> Identity:
-    latest = expected.find(books.expected(incoming.match_key), story.id, story.generation, story.redrives)
+    latest = books.open_redrives.find(incoming.match_key, story.id, story.generation, story.redrives)
     twin = is_twin(story, position, latest, incoming.failure.arrival, run)
     returned = None if twin else story.open_step(position.generation, position.attempt)
     story = books.came_back(story, position.generation, position.attempt)

@@ -139,7 +139,7 @@ def _record(run: Run, batch: Mapping[str, Receipt]) -> Taken:
         return taken
 
     try:
-        taken = run.transact(plan)
+        taken = run.transact(plan, is_batch=True)
     except EnvironmentFaultError as error:
         run.tally.error(None, error)
         return Taken(failed=set(batch))

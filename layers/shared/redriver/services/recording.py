@@ -90,7 +90,7 @@ def record_batch(run: Run, batch: list[Incoming]) -> list[Recorded]:
     def plan(changes: Changes) -> tuple[list[Recorded], list[tuple[str, Exception]]]:
         books = Books(run, changes)
         group_keys = [Group.key_for(group) for group in group_ids.values() if group]
-        read_ahead(books, batch, group_keys, run.id)
+        read_ahead(books, batch, group_keys)
         recorded, errors, stuck_groups = [], [], set()
         for position, each in enumerate(batch):
             group, target = group_ids[each.id], targets.get(each.name)
@@ -109,7 +109,7 @@ def record_batch(run: Run, batch: list[Incoming]) -> list[Recorded]:
                 stuck_groups.add(group)
         return recorded, errors
 
-    recorded, errors = run.transact(plan)
+    recorded, errors = run.transact(plan, is_batch=True)
     for name, error in errors:
         run.tally.error(name, error)
     for each in recorded:
@@ -159,7 +159,8 @@ def _record(
         # A redelivery finds the story by its own id or its stamp. A fingerprint has been used up by then.
         # If another worker used it up during a slow read, only the entry would conflict with theirs.
         was_slow = run.clock.now() - books.now > SLOW_READ_SECONDS
-        books.write(entry, was=None, keep_entry=identity.by_fingerprint or was_slow)
+        keep_entry = identity.by_fingerprint or was_slow
+        books.write(entry, was=None, keep_entry=keep_entry, not_before=failure.arrival.given_out_at)
     else:
         entry = books.keep(with_payload_kept(run, entry, failure), failure.arrival, was=None)
     return Recorded(failure, entry, books.story(entry).history, earliest_send_at, returned, counts)

@@ -4,7 +4,9 @@ import secrets
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from dataclasses import dataclass, field
+from itertools import cycle
 from typing import Self, TypeVar
 
 from redriver.core.flow import DirectTarget
@@ -19,6 +21,7 @@ from redriver.services.signals import Signals
 from redriver.services.tally import Tally
 
 SIDE_CALLS_AT_ONCE = 96
+RETRIES_AT_ONCE = 4
 ItemT = TypeVar("ItemT")
 ResultT = TypeVar("ResultT")
 
@@ -58,6 +61,7 @@ class Run:
         self.registered: set[Key] = set()
         self._brokers: dict[str, Broker] = {}
         self._lock = threading.Lock()
+        self._turns = cycle([threading.Lock() for _ in range(RETRIES_AT_ONCE)])
         self._side_calls = ThreadPoolExecutor(SIDE_CALLS_AT_ONCE)
 
     def __enter__(self) -> Self:
@@ -77,13 +81,18 @@ class Run:
                 self._brokers[name] = self.stack.open_broker(self.config.brokers.get(name))
             return self._brokers[name]
 
-    def transact(self, plan: Callable[[Changes], ResultT], known: Known | None = None) -> ResultT:
+    def transact(
+        self, plan: Callable[[Changes], ResultT], known: Known | None = None, *, is_batch: bool = False
+    ) -> ResultT:
+        """Batches are many, so after a conflict they take turns. A lease must not wait behind them."""
+
         def plan_and_store(changes: Changes) -> ResultT:
             result = plan(changes)
             self.each(lambda pair: self.stack.bucket.create(*pair), list(changes.objects.items()))
             return result
 
-        return transact(self.stack.ledger, self.clock, plan_and_store, known)
+        turn = self._turns.__next__ if is_batch else nullcontext
+        return transact(self.stack.ledger, self.clock, plan_and_store, known, turn)
 
     def each(self, call: Callable[[ItemT], ResultT], items: Sequence[ItemT]) -> list[ResultT]:
         """For calls that have no batch form."""

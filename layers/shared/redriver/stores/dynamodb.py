@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from botocore.exceptions import ClientError
 
 from redriver.aws import Clients, error_code, translated
-from redriver.core.errors import ConflictError, FormatError, NewerFormatError, StoreError
+from redriver.core.errors import ConflictError, FormatError, NewerFormatError, StoreError, ThrottledError
 from redriver.core.keys import INDEX_SHARDS, LAST_PLACE, Key, place
 from redriver.core.records import Entry, Lane, Record
 from redriver.core.text import digest
@@ -28,8 +28,9 @@ MAX_BATCH_WRITES = 25
 MAX_KEYS_IN_A_READ = 100
 BATCH_TRIES = 8
 END_OF_TIME = 10**12
-# Throttling inside a transaction is not retried by botocore, and passes like a conflict does.
-_PASSING_REASONS = {"None", "ConditionalCheckFailed", "TransactionConflict", "ThrottlingError"}
+# Throttling inside a transaction is not retried by botocore.
+_THROTTLED = {"ThrottlingError", "ProvisionedThroughputExceeded"}
+_PASSING_REASONS = {"None", "ConditionalCheckFailed", "TransactionConflict", *_THROTTLED}
 
 
 class DynamoLedger:
@@ -80,6 +81,8 @@ class DynamoLedger:
                 reasons: Any = error.response.get("CancellationReasons", [])
                 codes = {reason.get("Code") or "None" for reason in reasons}
                 cancelled = error_code(error) == "TransactionCanceledException" and codes <= _PASSING_REASONS
+                if cancelled and codes & _THROTTLED:
+                    raise ThrottledError(self._throttling("writes")) from error
                 if cancelled or error_code(error) == "TransactionInProgressException":
                     raise ConflictError("another worker changed the ledger first") from error
                 raise
@@ -176,7 +179,7 @@ class DynamoLedger:
             unprocessed = response.get("UnprocessedKeys", {}).get(self._table)
             if not unprocessed or not (keys := unprocessed["Keys"]):
                 return found
-        raise StoreError(f"cannot read the table {self._table}: it keeps throttling reads")
+        raise StoreError(self._throttling("reads"))
 
     def _put(self, records: Sequence[Record]) -> None:
         requests: Any = [{"PutRequest": {"Item": items.to_item(each)}} for each in records]
@@ -187,7 +190,10 @@ class DynamoLedger:
                 response = self._client.batch_write_item(RequestItems={self._table: requests})
             if not (requests := response.get("UnprocessedItems", {}).get(self._table)):
                 return
-        raise StoreError(f"cannot write to the table {self._table}: it keeps throttling writes")
+        raise StoreError(self._throttling("writes"))
+
+    def _throttling(self, what: str) -> str:
+        return f"cannot use the table {self._table}: it keeps throttling {what}"
 
     def _partition(self, name: str) -> Iterator[Item]:
         return self._query(
