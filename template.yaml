@@ -653,6 +653,12 @@ Resources:
                 Resource: !Sub
                   - arn:${AWS::Partition}:dynamodb:${AWS::Region}:${AWS::AccountId}:table/${Name}/index/due
                   - Name: !If [CreatesStorage, !Ref Table, !Ref ExistingTableName]
+              - Sid: RebuildDamagedGroups
+                Effect: Allow
+                Action: dynamodb:Query
+                Resource: !Sub
+                  - arn:${AWS::Partition}:dynamodb:${AWS::Region}:${AWS::AccountId}:table/${Name}/index/listing
+                  - Name: !If [CreatesStorage, !Ref Table, !Ref ExistingTableName]
               # Not limited to config/: without this grant S3 reports a missing object as access denied.
               - Sid: ListKeys
                 Effect: Allow

@@ -46,6 +46,7 @@ class EveryPath:
         self._look()
         self._operate()
         self._expire_and_erase()
+        self._meet_damage()
         self._meet_faults()
 
     def _create_resources(self) -> None:
@@ -185,6 +186,24 @@ class EveryPath:
         records = [{"eventName": "REMOVE", "dynamodb": {"OldImage": item}, **TTL} for item in expiring]
         self.stack.run("archive", {"Records": records})
         self.stack.cli(OPERATOR, "erase", "stale", "slow", "lost", "--yes")
+
+    def _meet_damage(self) -> None:
+        world, stack = self.world, self.stack
+        self._write_configuration(
+            own={
+                "retry_queue": "redriver-retry",
+                "source_queue": "redriver-source",
+                "ordered": True,
+                "backoff": "1h",
+            }
+        )
+        stack.cli(OPERATOR, "config", "push", self._file)
+        world.fail("in a group", queue="redriver-retry")
+        stack.run("drain")
+        world.damage(*world.items("group"))
+        world.clock.advance(3600)
+        totals = stack.run("drain")
+        assert (totals["redriven"], totals["errors"]) == (1, 1)
 
     def _meet_faults(self) -> None:
         """Only what cannot be recorded is given back, and only a broker has a secret."""

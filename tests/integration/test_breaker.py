@@ -91,7 +91,7 @@ def test_nothing_but_poison_keeps_it_open_only_until_max_open(poisoned):
 
 
 def trip(world, **settings):
-    world.orders(breaker={"min_failures": 3}, **settings)
+    world.orders(breaker={"min_failures": 3, "failure_share": 0.5}, **settings)
     world.fail_all(f"order {n}" for n in range(12))
     world.drain()
     for message in world.take()[:7]:

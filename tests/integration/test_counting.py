@@ -92,7 +92,6 @@ def test_twins_count_once(world, copies):
 def test_equal_bodies_are_never_merged(world):
     world.orders()
     world.fail_all(["same"] * 60)
-    world.clock.advance(5)
 
     assert figures(world.drain()) == {"received": 60, "redriven": 60}
     stamps = [stamp_of(each) for each in world.take()]

@@ -1,10 +1,16 @@
 """Nothing is lost, and no counter advances twice, whatever fails."""
 
 import logging
+import sys
 from concurrent.futures import ThreadPoolExecutor
+from itertools import count
 
 import pytest
+from botocore.exceptions import ClientError
 
+from redriver.core.flow_records import Breaker
+from redriver.services.gate import Gate
+from tests.support.memory import MemoryStack
 from tests.support.world import bodies, figures, stamp_of
 
 SLOW = {"name": "slow", "when": {"ErrorType": "Slow"}, "then": "retry", "backoff": "20m"}
@@ -200,17 +206,6 @@ def test_a_stamp_from_a_newer_release_is_parked_as_it_is(world):
     )
 
 
-def test_a_held_body_that_is_missing_raises_an_alarm_and_blocks_nothing(world):
-    world.orders(backoff="20m")
-    world.fail_all(["x" * 20_000, "order"])
-    world.drain()
-    world.application.bucket.delete(*world.objects("held/"))
-    world.clock.advance(1200)
-
-    assert figures(world.drain()) == {"redriven": 1, "errors": 1}
-    assert world.books() == {"failures": 2, "held": 1, "not_seen_again": 1}
-
-
 def test_logs_hold_no_body_and_no_error_text(world, caplog):
     world.orders(rules=[SLOW])
     for error_type in ("Timeout", "Slow", "MappingError"):
@@ -222,3 +217,91 @@ def test_logs_hold_no_body_and_no_error_text(world, caplog):
     logged = [repr(vars(record)) for record in caplog.records if record.name == "redriver"]
     assert len(logged) == 2
     assert "secret" not in "".join(logged)
+
+
+@pytest.mark.parametrize("stop", ["pause", "breaker", "max_source_depth", "ordered"])
+def test_what_a_dead_run_recorded_and_did_not_send_meets_the_limits_of_its_redelivery(
+    world, monkeypatch, stop
+):
+    world.orders()
+    world.fail("order")
+    with monkeypatch.context() as patch:
+        patch.setattr(Gate, "send", lambda *_: sys.exit())
+        with pytest.raises(SystemExit):
+            world.drain()
+    assert world.books() == {"failures": 1, "not_seen_again": 1}
+    if stop == "pause":
+        world.cli("pause", "orders")
+    elif stop == "breaker":
+        now = world.clock.now()
+        world.application.stack.ledger.commit(
+            [], {}, [Breaker("interface#orders", "open", now, next_probe_at=now + 600)]
+        )
+    elif stop == "max_source_depth":
+        world.fail("live traffic", queue=world.source)
+        world.orders(max_source_depth=1)
+    else:
+        world.orders(ordered=True, rules=[SLOW])
+        hidden = world.receive(world.retry) or world.clock.advance(3) or world.receive(world.retry)
+        world.fail("ahead", ErrorType="Slow")
+        assert (bodies(hidden), figures(world.drain())) == (["order"], {"received": 1, "held": 1})
+    world.clock.advance(60)
+
+    world.drain()
+    assert "order" not in bodies(world.take())
+    assert world.depth(world.retry) == 0
+    world.cli("resume", "orders")
+    settle(world)
+    assert [stamp_of(each).attempt for each in world.take() if each["Body"] == "order"] == [1]
+
+
+@pytest.mark.parametrize("after", [0, 1, 3])
+def test_an_empty_answer_from_a_queue_that_has_messages_does_not_end_the_run(after):
+    memory = MemoryStack()
+    memory.configure(interfaces={"orders": {"retry_queue": "retry", "source_queue": "orders"}})
+    memory.fail("retry", (f"order {n}" for n in range(50)))
+    receive, polls = memory.broker.receive, count()
+    memory.broker.receive = lambda *arguments: [] if after <= next(polls) < after + 3 else receive(*arguments)
+
+    assert figures(memory.drain()) == {"received": 50, "redriven": 50}
+
+
+def test_a_depth_that_no_poll_bears_out_does_not_keep_the_run_going():
+    memory, polls = MemoryStack(), []
+    memory.configure(interfaces={"orders": {"retry_queue": "retry", "source_queue": "orders"}})
+    memory.broker.depth, memory.broker.receive = lambda _: 7, lambda *_: polls.append(1) or []
+
+    assert (figures(memory.drain()), len(polls)) == ({}, 4)
+
+
+@pytest.mark.parametrize(
+    ("code", "cause"),
+    [
+        ("ThrottlingError", "keeps throttling writes"),
+        ("ProvisionedThroughputExceeded", "keeps throttling writes"),
+        ("TransactionConflict", "conflicts with other workers"),
+    ],
+)
+@pytest.mark.parametrize("times", [3, 1000])
+def test_a_cancelled_transaction_is_tried_again_and_then_reported_by_its_cause(
+    world, monkeypatch, code, cause, times
+):
+    world.orders()
+    world.fail("order")
+    client, calls = world.application.stack.ledger._client, count()
+    write = client.transact_write_items
+    reply = {
+        "Error": {"Code": "TransactionCanceledException"},
+        "CancellationReasons": [{"Code": "None"}, {"Code": code}],
+    }
+
+    def cancelling(**request):
+        if next(calls) < times:
+            raise ClientError(reply, "TransactWriteItems")
+        return write(**request)
+
+    monkeypatch.setattr(client, "transact_write_items", cancelling)
+    problems = world.drain().problems
+    assert ([cause in each for each in problems], world.depth(world.source)) == (
+        ([], 1) if times == 3 else ([True], 0)
+    )

@@ -1,5 +1,15 @@
+import itertools
 import json
 
+import pytest
+
+from redriver.core.errors import StoreError
+from redriver.core.selection import Selection
+from redriver.services import audit, jobs
+from redriver.services.following import work_here
+from redriver.services.run import Run
+from redriver.services.tally import Tally
+from tests.support.memory import MemoryStack
 from tests.support.world import bodies, figures, stamp_of, typed
 
 
@@ -113,3 +123,59 @@ def test_a_discarded_message_can_be_replayed_by_id(world):
 
     assert world.cli("replay", world.listed("discarded")[0]["id"]).exit_code == 0
     assert bodies(world.take()) == ["order"]
+
+
+@pytest.mark.parametrize(
+    "settings", [{}, {"ordered": True}, {"rate": 50}], ids=["free", "ordered", "limited"]
+)
+@pytest.mark.parametrize(
+    "call", ["ledger.read", "ledger.commit", "ledger.due", "bucket.get", "bucket.create"]
+)
+def test_a_replay_that_the_cli_runs_outlasts_a_passing_fault_wherever_it_strikes(settings, call):
+    for first in (0, 2, 5, 9, 14, 22):
+        memory = parked_in_memory(settings)
+        job = replay_with_faults(memory, call, range(first, first + 2))
+        sent = {each.message.body for each in memory.broker.take("orders", 100)}
+        assert (first, job.state, len(sent), memory.counts("orders")["held"]) == (first, "done", 25, 0)
+
+
+@pytest.mark.parametrize("call", ["ledger.read", "ledger.commit", "bucket.get"])
+def test_a_lasting_fault_ends_it_and_leaves_the_job_to_later_runs(call):
+    memory = parked_in_memory({"ordered": True})
+    assert replay_with_faults(memory, call, range(5, 10**9)).state == "running"
+
+    for _ in range(3):
+        memory.clock.advance(60)
+        memory.drain()
+    assert len({each.message.body for each in memory.broker.take("orders", 100)}) == 25
+
+
+def parked_in_memory(settings):
+    memory = MemoryStack()
+    memory.configure(interfaces={"orders": {"retry_queue": "retry", "source_queue": "orders", **settings}})
+    memory.fail("retry", (f"order {n}" for n in range(25)), ErrorType="MappingError")
+    memory.drain()
+    return memory
+
+
+def replay_with_faults(memory, call, failing):
+    port, name = call.split(".")
+    real, calls, began = getattr(getattr(memory.stack, port), name), itertools.count(), memory.clock.now()
+
+    def faulty(*arguments, **options):
+        if next(calls) in failing:
+            raise StoreError("it is down")
+        return real(*arguments, **options)
+
+    def watch(_):
+        if memory.clock.now() > began + 600:
+            pytest.fail("the replay hangs")
+
+    def work():
+        with Run(memory.stack, memory.config, Tally(), began) as run, pytest.MonkeyPatch.context() as patch:
+            members = jobs.choose(run, Selection())
+            job = jobs.create(run, audit.operator(run.stack), members, jobs.Options(), here=True)
+            patch.setattr(getattr(memory.stack, port), name, faulty)
+            return work_here(run, job, watch)
+
+    return memory.clock.run(work)[0]

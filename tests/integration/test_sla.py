@@ -9,10 +9,13 @@ from hypothesis import strategies as st
 
 from redriver.core.message import Arrival, Message
 from redriver.core.receipts import Receipt
+from redriver.core.text import iso_time
 from redriver.core.tracking_records import Track
 from redriver.handlers import receipts_handler
+from redriver.services.archive import archive
 from redriver.services.changes import Changes
 from redriver.services.receipts import take_receipts
+from redriver.stores.stream import expired_records
 from tests.support.world import stamp_of
 
 SLA = {"delivered": "1m", "processed": "5m"}
@@ -336,8 +339,10 @@ def test_a_damaged_record_holds_up_no_other(world):
     world.receipt("lost", "sent", ago=100)
 
     result, tally = world.application.sweep(60)
-    assert (missing(result), result.taken.malformed) == ({"lost": ["delivered"]}, 1)
+    assert (missing(result), result.taken.malformed) == ({"lost": ["delivered"]}, 0)
     assert "is damaged" in tally.problems[0]
+    assert list(track(world, "damaged").stages) == ["delivered"]
+    assert (world.books()["sla_open"], world.books()["sla_breached"]) == (1, 1)
 
 
 def test_the_link_to_a_request_outlasts_the_retention_of_finished_records(world):
@@ -346,3 +351,43 @@ def test_the_link_to_a_request_outlasts_the_retention_of_finished_records(world)
     world.sweep()
 
     assert track(world, "reply").expires_at >= world.clock.now() + 29 * 86400
+
+
+def archive_finished_records(world):
+    world.clock.advance(2 * 86400)
+    expired = [each for each in world.items("sla") if "expires_at" in each]
+    ttl = {
+        "eventName": "REMOVE",
+        "userIdentity": {"type": "Service", "principalId": "dynamodb.amazonaws.com"},
+    }
+    event = {"Records": [ttl | {"dynamodb": {"OldImage": each}} for each in expired]}
+    archive(world.application.bucket, expired_records(event, world.clock.now()))
+    world.delete(*expired)
+
+
+@pytest.mark.parametrize("late", ["sent", "delivered"])
+def test_a_receipt_that_comes_after_its_record_was_archived_is_no_breach(world, late):
+    world.orders(sla=SLA)
+    began = world.clock.now()
+    for stage in ("sent", "delivered", "processed"):
+        world.receipt("done", stage)
+    world.sweep()
+    archive_finished_records(world)
+    report = world.cli("sla", "report", "--since", iso_time(began)[:10], "--json").stdout
+    world.receipt("done", late, at=began)
+    world.receipt("lost long ago", "sent", at=began)
+
+    assert list(missing(world.sweep())) == ["lost long ago"]
+    world.delete(*(each for each in world.items("sla") if "lost long ago" in each["data"]["S"]))
+    assert world.cli("sla", "report", "--since", iso_time(began)[:10], "--json").stdout == report
+    assert '"processed"' in report
+
+
+def test_a_new_message_with_the_id_of_an_archived_one_is_timed(world):
+    world.orders(sla=SLA)
+    world.receipt("again", "processed")
+    world.sweep()
+    archive_finished_records(world)
+    world.receipt("again", "sent", ago=100)
+
+    assert missing(world.sweep()) == {"again": ["delivered"]}

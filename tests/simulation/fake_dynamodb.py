@@ -41,6 +41,8 @@ def _holds(condition, values, item):
         return True
     if condition == "attribute_not_exists(pk)":
         return item is None
+    if condition == "attribute_not_exists(rev)":
+        return item is None or "rev" not in item
     name, value = condition.split(" = ")
     return item is not None and item.get(name) == values[value]
 

@@ -206,7 +206,15 @@ class MemoryBroker:
                 in_flight[number] = (now + VISIBILITY_SECONDS, row)
                 taken.append(
                     Arrival(
-                        "sqs", queue, str(number), message, now, enqueued_at=at, failed_at=at, handle=number
+                        "sqs",
+                        queue,
+                        str(number),
+                        message,
+                        now,
+                        enqueued_at=at,
+                        failed_at=at,
+                        given_out_at=now,
+                        handle=number,
                     )
                 )
         return taken

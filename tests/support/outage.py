@@ -19,12 +19,17 @@ class Outage:
     recovery_minutes: int
 
 
-def simulate(target, *, messages, minutes, at_once=False, failing_seconds=0, **settings):
+def simulate(
+    target, *, messages, minutes, at_once=False, failing_seconds=0, has_failed_before=False, **settings
+):
+    """With `has_failed_before`, one poison message is retried and parked ahead of the outage."""
     memory = MemoryStack()
-    clock, began = memory.clock, memory.clock.now()
+    clock, began = memory.clock, memory.clock.now() + 600 * has_failed_before
     calls, delivered = [], set()
 
     def is_up(body):
+        if body == "poison":
+            return False
         if clock.now() < began + minutes * 60:
             calls.append(body)
             return False
@@ -50,6 +55,11 @@ def simulate(target, *, messages, minutes, at_once=False, failing_seconds=0, **s
             interfaces={"orders": {"retry_queue": "retry", "max_retries": 3, **destination, **settings}}
         )
         clock.every(CONSUMER_POLL_SECONDS, consume)
+        if has_failed_before:
+            memory.fail("retry", ["poison"], RetryCount="3")
+            while clock.now() < began:
+                memory.drain()
+                clock.advance(60)
         for minute in range(minutes + MAX_RECOVERY_MINUTES):
             first, last = (
                 messages if at_once and each else min(messages, messages * each // minutes)
@@ -61,7 +71,7 @@ def simulate(target, *, messages, minutes, at_once=False, failing_seconds=0, **s
             counts = memory.counts("orders")
             if (
                 minute >= minutes
-                and len(delivered) + counts["parked"] >= messages
+                and len(delivered) + counts["parked"] >= messages + has_failed_before
                 and not _is_tripped(memory)
             ):
                 break

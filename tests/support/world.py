@@ -207,6 +207,17 @@ class World:
         pages = self.aws.client("dynamodb").get_paginator("scan").paginate(TableName=self.table)
         return [item for page in pages for item in page["Items"] if item.get("kind") == {"S": kind}]
 
+    def damage(self, *items):
+        for item in items:
+            self.aws.client("dynamodb").put_item(
+                TableName=self.table, Item=item | {"data": {"S": '{"cut sh'}}
+            )
+
+    def delete(self, *items):
+        for item in items:
+            key = {name: item[name] for name in ("pk", "sk")}
+            self.aws.client("dynamodb").delete_item(TableName=self.table, Key=key)
+
     def objects(self, prefix):
         bucket = self.application.bucket
         return {key: bucket.get(key) for key in bucket.keys(prefix)}

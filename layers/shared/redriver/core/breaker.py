@@ -1,6 +1,11 @@
-"""The outage breaker: closed, then open with single probes, then a ramp of growing rounds."""
+"""The outage breaker: closed, then open with single probes, then a ramp of growing rounds.
 
+A crowd of poison opens it as an outage does. So at first it holds back only what has failed a retry.
+"""
+
+import math
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -11,6 +16,11 @@ SLICE_SECONDS = 15
 FIRST_PROBE_SECONDS = 5
 UNWATCHED_SECONDS = 600
 RAMP = (8, 64, 512)
+# This many times `min_failures`, with no success among them, are taken for an outage beyond doubt.
+BEYOND_DOUBT = 5
+# One success may be luck.
+SIGNS_OF_LIFE = 2
+MAX_WATCHED = 16
 ProbeResult = Literal["succeeded", "failed", "pending"]
 
 
@@ -23,6 +33,7 @@ class Evidence:
     successes: int = 0
     failed_probes: int = 0
     return_seconds: float = 0
+    round_trip_seconds: float = math.inf
 
     def add(self, sent_at: float, *, sent: int = 0, failed: int = 0) -> None:
         start = int(sent_at // SLICE_SECONDS * SLICE_SECONDS)
@@ -37,20 +48,21 @@ def advanced(
     probe: ProbeResult,
     watched_until: float,
     now: float,
+    graced: Mapping[Probe, ProbeResult] | None = None,
 ) -> Breaker:
     """`watched_until` is the time up to which every failure that has come back has been taken in."""
     if breaker.state != "closed" or seen.failed.total():
         longest = max(breaker.return_seconds, min(seen.return_seconds, policy.window_seconds))
         breaker = replace(breaker, return_seconds=longest)
+    known = breaker.round_trip_seconds
+    if seen.round_trip_seconds < (policy.window_seconds if known is None else known):
+        breaker = replace(breaker, round_trip_seconds=max(0, seen.round_trip_seconds))
     if breaker.state == "open":
-        if probe == "succeeded" or now - breaker.since >= policy.max_open_seconds:
-            return _round(
-                replace(breaker, window=(), counted_from=now), RAMP[0], now, on_trial=probe == "succeeded"
-            )
-        return replace(breaker, probe=None) if probe == "failed" else breaker
+        return _after_probes(breaker, policy, probe, graced or {}, now)
     breaker = _with_evidence(breaker, policy, seen, now)
-    if _is_outage(breaker, policy):
-        return _opened(breaker, policy, now)
+    if failures := _outage_failures(breaker, policy):
+        grace = BEYOND_DOUBT * policy.min_failures - failures if breaker.state == "closed" else 0
+        return replace(_opened(breaker, policy, now), grace=max(0, grace))
     if breaker.state == "closed":
         return breaker
     breaker = replace(
@@ -74,10 +86,37 @@ def quiet_seconds(breaker: Breaker, policy: BreakerPolicy) -> float:
     return max(policy.quiet_seconds, 2 * breaker.return_seconds)
 
 
+def _after_probes(
+    breaker: Breaker,
+    policy: BreakerPolicy,
+    probe: ProbeResult,
+    graced: Mapping[Probe, ProbeResult],
+    now: float,
+) -> Breaker:
+    successes = breaker.successes + sum(result == "succeeded" for result in graced.values())
+    afresh = replace(breaker, window=(), counted_from=now)
+    if successes >= SIGNS_OF_LIFE:
+        # With grace left over, few are waiting, and they need no ramp.
+        return _round(afresh, 0 if breaker.grace else RAMP[0], now, on_trial=False)
+    if probe == "succeeded" or now - breaker.since >= policy.max_open_seconds:
+        return _round(afresh, RAMP[0], now, on_trial=probe == "succeeded")
+    return replace(
+        breaker,
+        probe=None if probe == "failed" else breaker.probe,
+        successes=successes,
+        graced=tuple(each for each in breaker.graced if graced.get(each, "pending") == "pending"),
+    )
+
+
 def _opened(breaker: Breaker, policy: BreakerPolicy, now: float) -> Breaker:
     first_probe_at = now + min(FIRST_PROBE_SECONDS, policy.probe_seconds)
     return Breaker(
-        breaker.name, "open", now, next_probe_at=first_probe_at, return_seconds=breaker.return_seconds
+        breaker.name,
+        "open",
+        now,
+        next_probe_at=first_probe_at,
+        return_seconds=breaker.return_seconds,
+        round_trip_seconds=breaker.round_trip_seconds,
     )
 
 
@@ -93,20 +132,23 @@ def _round(breaker: Breaker, size: int, now: float, *, on_trial: bool) -> Breake
         budget=size,
         on_trial=on_trial,
         return_seconds=breaker.return_seconds if size else 0,
+        round_trip_seconds=breaker.round_trip_seconds,
     )
 
 
-def lets_through(breaker: Breaker, now: float) -> bool:
+def lets_through(breaker: Breaker, now: float, *, is_untried: bool) -> bool:
     if breaker.state == "open":
-        return breaker.probe is None and now >= breaker.next_probe_at
+        return (is_untried and breaker.grace > 0) or (breaker.probe is None and now >= breaker.next_probe_at)
     return breaker.state == "closed" or breaker.budget > 0
 
 
-def after_sending(breaker: Breaker, policy: BreakerPolicy, send: Probe) -> Breaker:
+def after_sending(breaker: Breaker, policy: BreakerPolicy, send: Probe, *, is_untried: bool) -> Breaker:
     if breaker.state == "ramping":
         # The quiet period counts from the first send of a round.
         since = send.at if breaker.budget == breaker.round_size else breaker.since
         return replace(breaker, budget=breaker.budget - 1, since=since)
+    if breaker.state == "open" and is_untried and breaker.grace:
+        return replace(breaker, grace=breaker.grace - 1, graced=(*breaker.graced, send)[:MAX_WATCHED])
     if breaker.state == "open":
         wait = min(FIRST_PROBE_SECONDS * 2 ** min(breaker.probes + 1, 20), policy.probe_seconds)
         return replace(breaker, probe=send, probes=breaker.probes + 1, next_probe_at=send.at + wait)
@@ -125,12 +167,12 @@ def _with_evidence(breaker: Breaker, policy: BreakerPolicy, seen: Evidence, now:
     return replace(breaker, window=window, return_seconds=0 if is_calm else breaker.return_seconds)
 
 
-def _is_outage(breaker: Breaker, policy: BreakerPolicy) -> bool:
+def _outage_failures(breaker: Breaker, policy: BreakerPolicy) -> int:
     """Any run of slices will do: healthy traffic before, and sends too new to have failed, hide nothing."""
     for first in range(len(breaker.window)):
         sent = failed = 0
         for _, more_sent, more_failed in breaker.window[first:]:
             sent, failed = sent + more_sent, failed + more_failed
             if failed >= policy.min_failures and failed > sent * policy.failure_share:
-                return True
-    return False
+                return sum(count for _, _, count in breaker.window[first:])
+    return 0

@@ -37,6 +37,6 @@ def is_twin(story: Story, position: Position, latest: OpenRedrive | None, arriva
     sent = [step for step in story.history if step.due_at is not None]
     copies_sent = sum(Position(step.generation, step.attempt) == position for step in sent)
     twins_seen = sum(step.twin_of == str(position) for step in story.history)
-    if twins_seen < max(copies_sent - 1, 1):
+    if arrival.redelivered or twins_seen < max(copies_sent - 1, 1):
         return True
     return latest is not None and not could_be_return(latest, arrival, run)

@@ -1,3 +1,8 @@
+from typing import NamedTuple
+
+from redriver.core.keys import Key
+
+
 class RedriverError(Exception):
     """Root of every error that Redriver raises. The text names the cause."""
 
@@ -27,10 +32,32 @@ class ThrottledError(StoreError):
 
 
 class FormatError(EnvironmentFaultError):
-    """Stored data that this release cannot read. It is left untouched."""
+    """Stored data that this release cannot read."""
+
+
+class Remains(NamedTuple):
+    """What a damaged item says beside its fields: the keys of its indexes, and a held message."""
+
+    text: str = ""
+    state: str | None = None
+    interface: str | None = None
+    at: float | None = None
+    is_due: bool = False
+    payload: bytes | None = None
+
+
+class DamagedItemError(FormatError):
+    """A ledger item that no release can read, or, with no remains, one that must exist and does not."""
+
+    def __init__(self, key: Key, remains: Remains | None = None) -> None:
+        super().__init__(f"the ledger item {' '.join(key)} is {'damaged' if remains else 'missing'}")
+        self.key = key
+        self.remains = remains or Remains()
 
 
 class NewerFormatError(FormatError):
+    """It is left untouched."""
+
     def __init__(self, what: str, version: object) -> None:
         super().__init__(f"{what} has format version {version}, from a newer release: upgrade Redriver")
 

@@ -1,5 +1,6 @@
 """Recognising a redrive that comes back without its stamp."""
 
+import math
 from collections.abc import Iterable
 from itertools import pairwise
 
@@ -9,7 +10,7 @@ from redriver.core.message import Arrival
 from redriver.core.policy import Policy
 from redriver.core.receipts import MAX_ID_LENGTH, TRACKING_ID
 from redriver.core.records import Expected, OpenRedrive
-from redriver.core.selectors import Selector
+from redriver.core.selectors import Selector, as_number
 from redriver.core.text import digest, one_line
 
 CLOCK_SKEW_SECONDS = 3
@@ -29,13 +30,19 @@ def could_be_return(redrive: OpenRedrive, arrival: Arrival, run: str) -> bool:
     if redrive.run == run and redrive.sent_at >= (arrival.enqueued_before or arrival.received_at):
         return False
     if arrival.enqueued_at is None:
-        return redrive.visible_at <= (arrival.enqueued_before or arrival.received_at) + CLOCK_SKEW_SECONDS
+        return redrive.visible_at <= _failed_before(arrival) + CLOCK_SKEW_SECONDS
     # Both times are the broker's, so no skew need be allowed for.
     if arrival.enqueued_at < (redrive.not_before or 0):
         return False
     # A message that the broker moved keeps the time of our send, before any delay.
     earliest = redrive.sent_at if arrival.failed_at is None else redrive.visible_at
     return earliest <= arrival.enqueued_at + CLOCK_SKEW_SECONDS
+
+
+def _failed_before(arrival: Arrival) -> float:
+    """RabbitMQ dates a dead letter, in whole seconds. A redrive carries no older date."""
+    died_at = as_number(arrival.transport.get("DeadLetterTime", ""))
+    return min(arrival.enqueued_before or arrival.received_at, float(died_at) + 1 if died_at else math.inf)
 
 
 def possible(expected: Expected, failure: Failure, run: str) -> list[OpenRedrive]:

@@ -27,7 +27,8 @@ class Limit:
 @dataclass(frozen=True, slots=True)
 class BreakerPolicy:
     min_failures: int = 20
-    failure_share: float = 0.5
+    failure_share: float = 0.9
+    """In an outage all fail. Where some get through, the rest are poison and should park."""
     window_seconds: float = 900
     probe_seconds: float = 30
     quiet_seconds: float = 30

@@ -84,6 +84,12 @@ class Breaker:
     trial_failures: int = 0
     return_seconds: float = 0
     """The longest that a failed redrive has been seen to take to come back."""
+    round_trip_seconds: float | None = None
+    """The shortest, ever."""
+    grace: int = 0
+    """While it is open: how many more may go as probes, of the messages that have not failed a retry."""
+    graced: tuple[Probe, ...] = ()
+    """Those of them that are being watched."""
 
     @property
     def is_probing(self) -> bool:

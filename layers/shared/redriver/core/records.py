@@ -1,7 +1,7 @@
 """What the ledger stores. Field names are a stored format: add fields with defaults, and rename none."""
 
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Literal, TypeAlias
+from typing import Any, ClassVar, Literal, TypeAlias, get_args
 
 from redriver.core.activity_records import Activity
 from redriver.core.copying import plain_record
@@ -10,7 +10,7 @@ from redriver.core.job_records import ActiveJob, ReplayJob
 from redriver.core.keys import REGISTRY, Key, place, shard_of
 from redriver.core.stamp import Stamp
 from redriver.core.text import digest, masked, one_line
-from redriver.core.tracking_records import Link, Progress, Reference, Track
+from redriver.core.tracking_records import Finished, Link, Progress, Reference, Track
 
 BY_INTERFACE = "default"
 """The priority of a message that no rule gave one: its interface's, as configured when it is due."""
@@ -20,6 +20,7 @@ Outcome: TypeAlias = Literal[
     "held", "not_seen_again", "returned", "recovered", "parked", "discarded", "replayed"
 ]
 Channel: TypeAlias = Literal["parked", "breach", "breaker"]
+CHANNELS: tuple[Channel, ...] = get_args(Channel)
 EntryState: TypeAlias = Literal["redriving", "held", "released", "parked", "discarded", "replayed"]
 
 
@@ -254,6 +255,10 @@ class Slot:
     def key_for(group_id: str, position: int) -> Key:
         return Key(group_id, f"slot#{position:012d}")
 
+    @staticmethod
+    def position_of(key: Key) -> int:
+        return int(key.item.removeprefix("slot#"))
+
     @property
     def key(self) -> Key:
         return self.key_for(self.group, self.position)
@@ -318,6 +323,23 @@ class Notice:
 
 
 @dataclass(frozen=True, slots=True)
+class Damaged:
+    """What an unreadable item held, kept for a while for whoever looks into the cause."""
+
+    kind: ClassVar[str] = "damaged"
+
+    partition: str
+    item: str
+    at: float
+    text: str
+    expires_at: float | None = None
+
+    @property
+    def key(self) -> Key:
+        return Key("damaged", f"{self.partition} {self.item}")
+
+
+@dataclass(frozen=True, slots=True)
 class Expired:
     """A record that TTL has removed, on its way to the archive."""
 
@@ -347,6 +369,8 @@ Record: TypeAlias = (
     | ReplayJob
     | ActiveJob
     | Activity
+    | Damaged
+    | Finished
 )
 
 DEADLINES = Lane("(sla)")

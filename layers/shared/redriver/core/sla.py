@@ -99,7 +99,7 @@ def _deadline(track: Track, stage: str) -> float:
 def settled(track: Track, sla: Sla, retention_seconds: float) -> Track:
     """Works out the outcome, and from it when the sweep must look and when the record may expire."""
     is_request = track.request_id is None and any(stage not in _REPLY_STAGES for stage in track.stages)
-    track = replace(track, limits=dict(sla.limits) if is_request else {})
+    track = replace(track, limits=dict(sla.limits) if is_request and not track.is_sequel else {})
     outcome = _outcome(track)
     due_at = expires_at = None
     if outcome == "open":

@@ -29,6 +29,8 @@ class Track:
     restarted_at: float | None = None
     """When an operator sent it again. The sweep counts its deadlines from then."""
     abandoned_at: float | None = None
+    is_sequel: bool | None = None
+    """Started by a receipt that came after the message's record was archived, so nothing is timed."""
     due_at: float | None = None
     expires_at: float | None = None
 
@@ -39,6 +41,26 @@ class Track:
     @property
     def key(self) -> Key:
         return self.key_for(self.interface, self.id)
+
+
+@dataclass(frozen=True, slots=True)
+class Finished:
+    """Outlasts a finished SLA record, so that a late receipt is not taken for a new message's."""
+
+    kind: ClassVar[str] = "finished"
+
+    partition: str
+    at: float
+    """The latest time that the record knew of."""
+    expires_at: float | None = None
+
+    @staticmethod
+    def key_for(track: Key) -> Key:
+        return track._replace(item="finished")
+
+    @property
+    def key(self) -> Key:
+        return Key(self.partition, "finished")
 
 
 @dataclass(frozen=True, slots=True)

@@ -97,7 +97,7 @@ def _read_notices(run: Run, interface: str, channel: Channel) -> tuple[list[Noti
     count, deletes = 0, []
     for key, (notice, revision) in islice(chain.from_iterable(shards), MAX_NOTICES):
         if isinstance(notice, FormatError):
-            run.tally.error(interface, notice)
+            run.report_unreadable(interface, notice)
         elif isinstance(notice, Notice):
             lines = heapq.nsmallest(MAX_LINES, [*lines, *notice.lines], key=lambda line: line.at)
             count += len(notice.lines)

@@ -85,6 +85,6 @@ def merged(one: Track | None, other: Track) -> Track:
     """A receipt that comes after its record has been archived starts a second one."""
     if one is None:
         return other
-    earlier, later = sorted((one, other), key=lambda track: track.at)
+    earlier, later = sorted((one, other), key=lambda track: (bool(track.is_sequel), track.at))
     both = sla.with_stages(earlier, later.stages.items(), later.business_ids)
     return replace(both, reported=later.reported | earlier.reported)

@@ -53,6 +53,24 @@ def parked(entry: Entry, decision: Decision, now: float) -> Entry:
     return replace(entry, step=step, object_key=objects.parked_key(entry))
 
 
+def bare_entry(entry_id: str, interface: str, at: float) -> Entry:
+    """For a message that must be parked with nothing known of it."""
+    step = Step(
+        entry=entry_id, at=at, outcome="held", generation=0, attempt=0, failures=1, rule="", reason=""
+    )
+    return Entry(
+        message_id=entry_id,
+        interface=interface,
+        state="held",
+        step=step,
+        at=at,
+        started_at=at,
+        credit=0,
+        body_hash="",
+        match_key=entry_id,
+    )
+
+
 def with_error(step: Step, error_type: str | None, error_text: str | None) -> Step:
     return replace(
         step,

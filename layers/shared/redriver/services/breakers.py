@@ -3,11 +3,12 @@
 from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import replace
+from functools import partial
 
 from redriver.core.breaker import Evidence, ProbeResult, advanced, quiet_seconds
 from redriver.core.errors import BrokerError, ConfigError, FormatError
 from redriver.core.flow import BreakerPolicy
-from redriver.core.flow_records import Breaker, Valve
+from redriver.core.flow_records import Breaker, Probe, Valve
 from redriver.core.policy import Interface
 from redriver.core.records import NoticeLine, Story
 from redriver.core.text import duration_text
@@ -38,7 +39,7 @@ def refresh_signals(run: Run) -> bool:
         try:
             signals.valves[name] = changes.get(Valve, Valve(name).key) or Valve(name)
         except FormatError as error:
-            run.tally.error(name, error)
+            run.report_unreadable(name, error)
             signals.valves[name] = Valve(name, paused=True)
     evidence, alerted = signals.take_evidence(), False
     for name, interfaces in guarded.items():
@@ -48,7 +49,7 @@ def refresh_signals(run: Run) -> bool:
                 breaker, changed = _advance(run, interfaces, evidence.get(name, Evidence()))
                 alerted |= changed
         except FormatError as error:
-            run.tally.error(interfaces[0].name, error)
+            run.report_unreadable(interfaces[0].name, error)
             breaker = Breaker(name, "ramping")
         signals.breakers[name] = breaker
     run.tally.breakers_open = sum(signals.breakers[name].state != "closed" for name in guarded)
@@ -131,7 +132,10 @@ def _advance(run: Run, interfaces: list[Interface], seen: Evidence) -> tuple[Bre
         watched = min(
             books.now if each.target else run.signals.watched_until.get(each.name, 0) for each in interfaces
         )
-        new = advanced(old, policy, seen, _probe_result(run, books, old, policy), watched, books.now)
+        changes.load(Story.key_for(each.message_id) for each in old.graced)
+        result = partial(_probe_result, run, books, quiet_seconds(old, policy))
+        graced = {each: result(each) for each in old.graced}
+        new = advanced(old, policy, seen, result(old.probe), watched, books.now, graced)
         changes.put(new)
         if (old.state == "closed") == (new.state == "closed"):
             return new, False
@@ -143,15 +147,14 @@ def _advance(run: Run, interfaces: list[Interface], seen: Evidence) -> tuple[Bre
                 books,
                 first,
                 "opened",
-                f"Most recent retries failed. Messages are held and spend no attempts; {probing}.",
+                f"Nearly all recent retries failed. Messages are held and spend no attempts; {probing}.",
             )
         return new, True
 
     return run.transact(plan)
 
 
-def _probe_result(run: Run, books: Books, breaker: Breaker, policy: BreakerPolicy) -> ProbeResult:
-    probe = breaker.probe
+def _probe_result(run: Run, books: Books, quiet: float, probe: Probe | None) -> ProbeResult:
     if probe is None:
         return "pending"
     interface = run.config.interfaces.get(probe.interface)
@@ -169,7 +172,7 @@ def _probe_result(run: Run, books: Books, breaker: Breaker, policy: BreakerPolic
             else interface.policy.sla.in_flight_seconds
         )
         return "failed" if books.now > probe.at + min(patience, LOST_PROBE_SECONDS) else "pending"
-    is_quiet = run.signals.watched_until.get(interface.name, 0) >= probe.at + quiet_seconds(breaker, policy)
+    is_quiet = run.signals.watched_until.get(interface.name, 0) >= probe.at + quiet
     return "succeeded" if is_quiet else "pending"
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import TypeAlias, TypeVar
 
-from redriver.core.errors import ConflictError, FormatError, StoreError, ThrottledError
+from redriver.core.errors import ConflictError, DamagedItemError, FormatError, StoreError, ThrottledError
 from redriver.core.keys import Key
 from redriver.core.records import Record
 from redriver.ports import Clock, Ledger, Stored, Total, Write
@@ -29,6 +29,8 @@ class Changes:
         self._notes: dict[Key, Record] = {}
         self.objects: dict[str, bytes] = {}
         """What must be in the bucket before the ledger may say so."""
+        self.damaged: dict[Key, DamagedItemError] = {}
+        """What the plan needed and could not read."""
 
     def load(self, keys: Iterable[Key]) -> None:
         """Fetches in one call what `get` would fetch one by one."""
@@ -46,11 +48,27 @@ class Changes:
 
     def get(self, kind: type[RecordT], key: Key) -> RecordT | None:
         record = self._current(key)
+        if isinstance(record, DamagedItemError):
+            self.damaged[key] = record
         if isinstance(record, FormatError):
             raise record
         if record is not None and not isinstance(record, kind):
             raise FormatError(f"the item {key.partition} {key.item} is of an unexpected kind")
         return record
+
+    def require(self, kind: type[RecordT], key: Key, *, named_by: Key) -> RecordT:
+        """For an item that another one says there is."""
+        if record := self.get(kind, key):
+            return record
+        was, now = self._read.get(named_by), self._ledger.read([named_by]).get(named_by)
+        if not (was and now and was.revision == now.revision):
+            raise ConflictError("another worker changed the ledger first")
+        self.damaged[key] = DamagedItemError(key)
+        raise self.damaged[key]
+
+    def is_still(self, damage: DamagedItemError) -> bool:
+        record = self._current(damage.key)
+        return isinstance(record, DamagedItemError) if damage.remains.text else record is None
 
     def readable(self, kind: type[RecordT], keys: Iterable[Key]) -> list[RecordT]:
         """For reading ahead: leaves it to `get` to complain of an unreadable item."""

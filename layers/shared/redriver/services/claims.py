@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from redriver.core.breaker import after_sending, lets_through
 from redriver.core.copying import replace
 from redriver.core.decide import Decision, past_max_age
-from redriver.core.errors import FormatError, NotFoundError, StoreError
+from redriver.core.errors import DamagedItemError, FormatError, NewerFormatError, RedriverError, StoreError
 from redriver.core.expected import CLOCK_SKEW_SECONDS
 from redriver.core.flow import Verdict
 from redriver.core.flow_records import Breaker, Probe, Valve
@@ -15,9 +15,10 @@ from redriver.core.keys import Key
 from redriver.core.message import Arrival
 from redriver.core.policy import Interface
 from redriver.core.records import Entry, Group, Step
-from redriver.services import objects
+from redriver.services import groups, objects
 from redriver.services.books import Books, records_of
 from redriver.services.changes import Changes, Known
+from redriver.services.faults import internal_error
 from redriver.services.gate import RETRY_SECONDS
 from redriver.services.run import Run
 
@@ -55,6 +56,10 @@ class Claim:
     def give_up(self, run: Run, error: Exception) -> None:
         run.tally.error(self.entry.interface, error)
         self.park, self.stuck = None, not self.sent
+
+    def set_aside(self, run: Run, error: Exception) -> None:
+        run.tally.error(self.entry.interface, error)
+        self.park, self.sent, self.verdict = internal_error(error), False, None
 
 
 @dataclass(slots=True)
@@ -144,21 +149,48 @@ def _claim_all(leasing: _Leasing, candidates: Sequence[Key]) -> Claimed:
             with changes.all_or_nothing():
                 entry = changes.get(Entry, heads.get(key, key))
                 if entry is None or entry.state != "held":
-                    continue
-                if leased := _lease(leasing, entry):
+                    _pass_over_head(leasing, key, entry)
+                elif leased := _lease_or_set_aside(leasing, entry):
                     claimed.claims.append(leased)
                 elif entry.interface not in leasing.run.config.interfaces:
                     claimed.stuck.append(key)
         except FormatError as error:
-            leasing.run.tally.error(None, error)
+            if not isinstance(error, DamagedItemError):
+                leasing.run.tally.error(None, error)
             claimed.stuck.append(key)
     return claimed
 
 
+def _pass_over_head(leasing: _Leasing, key: Key, head: Entry | None) -> None:
+    """A group outlasts its head only after damage. If it has just moved on, the commit conflicts."""
+    changes = leasing.books.changes
+    for group in changes.readable(Group, [key]):
+        if head is None:
+            leasing.run.tally.error(group.interface, DamagedItemError(Entry.key_for(group.head)))
+        groups.move_on(changes, group)
+
+
+def _lease_or_set_aside(leasing: _Leasing, entry: Entry) -> Claim | None:
+    try:
+        with leasing.books.changes.all_or_nothing():
+            return _lease(leasing, entry)
+    except RedriverError:
+        raise
+    except Exception as error:
+        leasing.run.tally.error(entry.interface, error)
+        return _lease_for(leasing, entry, internal_error(error))
+
+
 def _lease(leasing: _Leasing, entry: Entry) -> Claim | None:
+    interface = leasing.run.config.interfaces.get(entry.interface)
+    park = past_max_age(entry.started_at, leasing.books.now, interface.policy) if interface else REMOVED
+    return _lease_for(leasing, entry, park)
+
+
+def _lease_for(leasing: _Leasing, entry: Entry, park: Decision | None) -> Claim | None:
+    """To send it, unless there is a reason to park it."""
     run, books = leasing.run, leasing.books
     interface = run.config.interfaces.get(entry.interface)
-    park = past_max_age(entry.started_at, books.now, interface.policy) if interface else REMOVED
     if entry.lease_owner == leasing.owner:
         # Our commit went through, and its reply was lost.
         return Claim(entry, books.story(entry).history, park)
@@ -187,19 +219,22 @@ def _pass(books: Books, interface: Interface, entry: Entry) -> Breaker | None:
     if (
         valve.paused
         or (flow.has_allowance and valve.allowance_at(books.now) <= 0)
-        or not lets_through(breaker, books.now)
+        or not lets_through(breaker, books.now, is_untried=not entry.counted)
     ):
         return None
     if flow.has_allowance:
         changes.put(replace(valve, allowance=valve.allowance - 1, used_at=books.now))
     if flow.breaker and breaker.state != "closed":
         send = Probe(interface.name, entry.message_id, entry.id, books.now)
-        changes.put(after_sending(breaker, flow.breaker, send))
+        changes.put(after_sending(breaker, flow.breaker, send, is_untried=not entry.counted))
     return breaker
 
 
 def _load(run: Run, claim: Claim) -> None:
     try:
         claim.arrival = claim.arrival or objects.load_arrival(run.stack.bucket, claim.entry)
-    except (NotFoundError, FormatError, StoreError) as error:
+    except (NewerFormatError, StoreError) as error:
         claim.give_up(run, error)
+    except Exception as error:
+        run.tally.error(claim.entry.interface, error)
+        claim.park = objects.without_body(claim.entry, error)

@@ -1,12 +1,14 @@
 """Releasing held messages: lease, send, and only then let go."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from redriver.core.decide import Decision, no_payload, past_expiry
 from redriver.core.failure import Failure
 from redriver.core.keys import Key
 from redriver.core.policy import Interface
 from redriver.services.claims import REJECTED, Claim, Making, claim
+from redriver.services.faults import isolating
 from redriver.services.finishing import Release, finish
 from redriver.services.intake import outgoing, unsendable
 from redriver.services.run import Run
@@ -26,8 +28,14 @@ def release(
 
 def send(run: Run, interface: Interface, claims: Sequence[Claim]) -> None:
     """Leaves on each claim what came of it."""
+    isolating(claims, partial(_send, run, interface), lambda each, error: each.set_aside(run, error))
+
+
+def _send(run: Run, interface: Interface, claims: Sequence[Claim]) -> None:
     now = run.clock.now()
-    in_time = [(each, each.arrival) for each in claims if each.arrival and each.has_time(now)]
+    in_time = [
+        (each, each.arrival) for each in claims if each.arrival and each.has_time(now) and not each.sent
+    ]
     ready = []
     for each, arrival in in_time:
         failure = Failure(arrival, interface.policy.reading)

@@ -5,12 +5,13 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
-from redriver.core.errors import EnvironmentFaultError, FormatError, StoreError
+from redriver.core.errors import DamagedItemError, EnvironmentFaultError, FormatError, StoreError
 from redriver.core.job_records import ActiveJob, ReplayJob
-from redriver.core.keys import REGISTRY
+from redriver.core.keys import REGISTRY, Key
 from redriver.core.policy import Configuration, Interface
 from redriver.core.queue_names import parse_queue
 from redriver.core.records import Entry, Lane
+from redriver.ports import Stored
 from redriver.services import leases
 from redriver.services.alerts import AlertJob, send_digests
 from redriver.services.breakers import refresh_signals
@@ -88,7 +89,7 @@ class Drain:
         run, scheduler = self._run, self._scheduler
         run.stack.ledger.probe()
         refresh_signals(run)
-        for key, (record, _) in run.stack.ledger.partition(REGISTRY):
+        for key, (record, _) in self._registry():
             run.registered.add(key)
             if isinstance(record, Lane) and record.interface not in run.config.others:
                 self._lane(record)
@@ -108,9 +109,22 @@ class Drain:
         now = run.clock.now()
         run.tally.backlog_age_seconds = max(job.backlog_age_seconds(now) for job in scheduler.jobs)
 
+    def _registry(self) -> list[tuple[Key, Stored]]:
+        run = self._run
+        found = list(run.stack.ledger.partition(REGISTRY))
+        mended = [run.mend(each) for _, (each, _) in found if isinstance(each, DamagedItemError)]
+        return list(run.stack.ledger.partition(REGISTRY)) if mended else found
+
     def work_on(self, job: ReplayJob, on_step: Callable[[ReplayJob], None]) -> None:
-        """Only a canary takes failures in too, since it must see whether its messages come back."""
-        self._scheduler.jobs.append(ReplayJobRunner(self._run, job.id, self._note_held, on_step))
+        """Only a canary takes failures in too, since it must see whether its messages come back.
+
+        A run gives up on what a fault has met, so it ends once the job stands still after one.
+        """
+        tally, errors = self._run.tally, self._run.tally.totals()["errors"]
+        runner = ReplayJobRunner(
+            self._run, job.id, self._note_held, on_step, lambda: tally.totals()["errors"] > errors
+        )
+        self._scheduler.jobs.append(runner)
         if job.canary:
             self.run(None, takes_jobs=False)
         else:
@@ -138,6 +152,7 @@ class Drain:
         send_digests(run, "parked", "breaker")
 
     def _add_queues(self) -> None:
+        self._run.signals.start_slowly(self._run.config.interfaces.values(), self._run.clock.now())
         alike: dict[tuple[str, str], list[Interface]] = defaultdict(list)
         for interface in self._run.config.interfaces.values():
             alike[interface.broker, parse_queue(interface.retry_queue).name].append(interface)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from redriver.core.errors import ConfigError, StoreError
+from redriver.core.errors import ConfigError, EnvironmentFaultError
 from redriver.core.message import Arrival, Queue
 from redriver.core.policy import SQS, Configuration
 from redriver.core.queue_names import may_be_same_queue
@@ -37,6 +37,6 @@ def take_event(
         for start in range(0, len(arrivals), BATCH_SIZE):
             rehome(run, source, list(arrivals[start : start + BATCH_SIZE]), safe, result)
         Drain(run, limits, reload).release_only(result.held)
-    except StoreError as error:
+    except EnvironmentFaultError as error:
         run.tally.error(None, error)
     return [each.broker_id for each in arrivals if each.broker_id not in safe]

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from redriver.core.copying import replace
 from redriver.core.decide import Count, decide
-from redriver.core.errors import StoreError
+from redriver.core.errors import DamagedItemError, FormatError, StoreError
 from redriver.core.failure import Failure
 from redriver.core.flow import Verdict
 from redriver.core.keys import Key
@@ -17,6 +17,7 @@ from redriver.services import groups, objects
 from redriver.services.books import Books, moved, parked, records_of, with_error
 from redriver.services.changes import Changes
 from redriver.services.claims import Claim
+from redriver.services.faults import INTERNAL_ERROR, isolating
 from redriver.services.payloads import with_payload_kept
 from redriver.services.recording import STATES, step_for
 from redriver.services.run import Run
@@ -36,17 +37,35 @@ class Release:
     """Groups whose next message is due too."""
     stuck: list[Key] = field(default_factory=list)
 
+    def add(self, other: "Release") -> None:
+        self.left += other.left
+        self.stored += other.stored
+        self.due_again += other.due_again
+        self.stuck += other.stuck
+
 
 def finish(run: Run, claims: Sequence[Claim]) -> Release:
-    if not claims:
-        return Release()
+    result = Release()
+
+    def record(some: Sequence[Claim]) -> None:
+        result.add(_finish(run, some))
+
+    def park(claim: Claim, error: Exception) -> None:
+        claim.set_aside(run, error)
+        record([claim])
+
+    isolating(claims, record, park)
+    return result
+
+
+def _finish(run: Run, claims: Sequence[Claim]) -> Release:
     run.each(
         lambda each: _store_objects(run, each), [each for each in claims if each.park or each.entry.replay_of]
     )
     # For any other outcome the plan may store an object, which a stale view must not lead to.
     known = {key: stored for each in claims if each.sent for key, stored in each.known.items()}
     result = run.transact(lambda changes: _finish_all(run, changes, claims), known, is_batch=True)
-    result.stuck = [each.key for each in claims if each.stuck]
+    result.stuck += [each.key for each in claims if each.stuck]
     for entry in result.stored:
         if entry.state == "held" or entry.state == "parked" or entry.state == "discarded":
             run.tally.add(entry.interface, entry.state)
@@ -55,9 +74,9 @@ def finish(run: Run, claims: Sequence[Claim]) -> Release:
         "held messages released",
         extra={"sent": sent, "stored": {each.id: each.state for each in result.stored}},
     )
-    run.each(
-        lambda each: _drop_payload(run, each.entry), [each for each in result.left if not each.entry.payload]
-    )
+    # An object that could not be read stays, for whoever can mend it.
+    in_bucket = [each.entry for each in result.left if each.arrival and not each.entry.payload]
+    run.each(lambda entry: _drop_payload(run, entry), in_bucket)
     return result
 
 
@@ -73,9 +92,15 @@ def _store_objects(run: Run, claim: Claim) -> None:
     """Apart from the transaction, so that a failing bucket does not make the others' sends repeat."""
     bucket, now = run.stack.bucket, run.clock.now()
     try:
-        if claim.park and claim.arrival:
-            failure = Failure(claim.arrival, run.config.policy(claim.entry.interface).reading)
-            entry = with_payload_kept(run, _parked(claim, claim.entry, now), failure)
+        if claim.arrival is None:
+            if claim.park and claim.entry.payload:
+                bucket.create(objects.held_key(claim.entry), claim.entry.payload)
+            return
+        if claim.park:
+            entry = _parked(claim, claim.entry, now)
+            if claim.park.rule != INTERNAL_ERROR:
+                failure = Failure(claim.arrival, run.config.policy(entry.interface).reading)
+                entry = with_payload_kept(run, entry, failure)
             claim.park = replace(claim.park, reason=entry.step.reason)
             history = [entry.step if step.entry == entry.id else step for step in claim.history]
             bucket.create(objects.parked_key(entry), objects.parked_object(entry, history, claim.arrival))
@@ -92,15 +117,21 @@ def _finish_all(run: Run, changes: Changes, claims: Sequence[Claim]) -> Release:
     waiting = changes.readable(Group, group_keys)
     changes.load(Slot.key_for(group.id, group.front) for group in waiting if group.front < group.back)
     for claim in claims:
-        _finish_one(run, books, claim, result)
+        try:
+            with changes.all_or_nothing():
+                result.add(_finish_one(run, books, claim))
+        except FormatError as error:
+            if not isinstance(error, DamagedItemError):
+                run.tally.error(claim.entry.interface, error)
+            result.stuck.append(claim.key)
     advanced = [each.key for each in result.left if each.entry.group]
     result.due_again = [group.key for group in changes.readable(Group, advanced) if group.due_at <= books.now]
     return result
 
 
-def _finish_one(run: Run, books: Books, claim: Claim, result: Release) -> None:
+def _finish_one(run: Run, books: Books, claim: Claim) -> Release:
     entry = books.changes.get(Entry, claim.entry.key)
-    verdict = claim.verdict
+    verdict, result = claim.verdict, Release()
     if entry is None or entry.state != "held":
         # Another worker has finished it, or our own commit did and its reply was lost.
         if claim.sent or (claim.park and entry and entry.state == "parked"):
@@ -112,7 +143,7 @@ def _finish_one(run: Run, books: Books, claim: Claim, result: Release) -> None:
             _expect_a_late_failure(run, books, entry, claim.arrival)
         result.left.append(claim)
     elif entry.lease_owner != claim.entry.lease_owner:
-        return
+        return result
     elif claim.park:
         result.stored.append(_parked(claim, entry, books.now))
         books.write(result.stored[-1], was=entry.step.outcome)
@@ -131,7 +162,9 @@ def _finish_one(run: Run, books: Books, claim: Claim, result: Release) -> None:
         wait = verdict.retry_after_seconds if verdict else 0
         # But a failed probe keeps its place, so that it is not taken for a new message.
         due_at = None if entry.step.probe and not wait else books.now + wait
-        books.write(replace(unsent, lease_until=due_at), was=entry.step.outcome)
+        counted = True if verdict and entry.step.probe else entry.counted
+        books.write(replace(unsent, lease_until=due_at, counted=counted), was=entry.step.outcome)
+    return result
 
 
 def _expect_a_late_failure(run: Run, books: Books, entry: Entry, arrival: Arrival) -> None:

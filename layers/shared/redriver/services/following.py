@@ -1,9 +1,10 @@
 """Staying with a replay job until it is over, or waits for something that may take long."""
 
+import math
 from collections.abc import Callable
 from contextlib import suppress
 
-from redriver.core.errors import EnvironmentFaultError
+from redriver.core.errors import EnvironmentFaultError, StoreError
 from redriver.core.job_records import ReplayJob
 from redriver.core.selection import Selection
 from redriver.services import audit, jobs
@@ -14,6 +15,9 @@ MAX_SECONDS = 7 * 86400
 LOOK_SECONDS = 1
 # Longer than the gap between two runs.
 UNATTENDED_SECONDS = 180
+# How long a fault may last before the job is left to later runs. Longer than a lease.
+PATIENCE_SECONDS = 90
+RETRY_SECONDS = 5
 
 
 def start_in_stack(run: Run) -> bool:
@@ -37,8 +41,24 @@ def watch(run: Run, job_id: str, on_step: Callable[[ReplayJob], None]) -> Replay
 
 def work_here(run: Run, job: ReplayJob, on_step: Callable[[ReplayJob], None] = lambda _: None) -> ReplayJob:
     """With the caller's own credentials and network, and within the same limits as in the stack."""
-    Drain(run, Limits(MAX_SECONDS, stays=False), lambda: run.config).work_on(job, on_step)
-    return jobs.get(run.stack, job.id)
+    patience = PATIENCE_SECONDS + (job.canary.quiet_seconds if job.canary else 0)
+    give_up_at = math.inf
+    while True:
+        errors, settled, run.stores_failed = run.tally.totals()["errors"], _settled(job), False
+        try:
+            Drain(run, Limits(MAX_SECONDS, stays=False), lambda: run.config).work_on(job, on_step)
+            job = jobs.get(run.stack, job.id)
+        except StoreError as error:
+            run.tally.error(None, error)
+        if _settled(job) > settled or math.isinf(give_up_at):
+            give_up_at = run.clock.now() + patience
+        if job.is_over or run.tally.totals()["errors"] == errors or run.clock.now() >= give_up_at:
+            return job
+        run.clock.sleep(RETRY_SECONDS)
+
+
+def _settled(job: ReplayJob) -> int:
+    return sum(part.settled + part.judged for part in job.parts)
 
 
 def replay_here(run: Run, selection: Selection, options: jobs.Options | None = None) -> ReplayJob:

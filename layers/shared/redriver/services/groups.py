@@ -48,12 +48,15 @@ def follow_head(changes: Changes, entry: Entry) -> None:
         return
     if entry.state == "held":
         changes.put(replace(group, due_at=entry.due_at, priority=entry.priority))
-    elif group.front == group.back:
+    else:
+        move_on(changes, group)
+
+
+def move_on(changes: Changes, group: Group) -> None:
+    if group.front >= group.back:
         changes.delete(group.key)
     else:
-        slot = changes.get(Slot, Slot.key_for(group.id, group.front))
-        if slot is None:
-            raise ConflictError(f"another worker has moved group {group.id} on")
+        slot = changes.require(Slot, Slot.key_for(group.id, group.front), named_by=group.key)
         changes.delete(slot.key)
         front = slot.next_position
         changes.put(replace(group, head=slot.entry, priority=slot.priority, due_at=slot.due_at, front=front))

@@ -8,6 +8,7 @@ from redriver.core.counting import Position, count_from, is_twin
 from redriver.core.decide import Count
 from redriver.core.failure import Failure
 from redriver.core.keys import Key
+from redriver.core.message import Arrival
 from redriver.core.policy import UNMATCHED, Interface, Policy
 from redriver.core.records import Entry, Expected, OpenRedrive, Step, Story
 from redriver.core.stamp import Stamp
@@ -15,16 +16,19 @@ from redriver.core.text import digest
 from redriver.services.books import Books
 
 
+def arrival_id(interface: str, arrival: Arrival) -> str:
+    return digest(interface, arrival.broker, arrival.queue, arrival.broker_id)
+
+
 class Incoming:
     """A routed failure, and the keys that it is known by."""
 
     def __init__(self, failure: Failure, interface: Interface | None, policy: Policy) -> None:
-        arrival = failure.arrival
         self.failure = failure
         self.interface = interface
         self.policy = policy
         self.name = interface.name if interface else UNMATCHED
-        self.id = digest(self.name, arrival.broker, arrival.queue, arrival.broker_id)
+        self.id = arrival_id(self.name, failure.arrival)
         self.match_key = expected.match_key(self.name, policy, failure, failure.body_hash)
         self.stamp = failure.stamp if failure.stamp and failure.stamp.interface == self.name else None
 
@@ -44,6 +48,8 @@ class Identity:
     by_fingerprint: bool = False
     returned: Step | None = None
     """The redrive that it comes back from, where that is known."""
+    from_crowd: bool = False
+    """It comes back from one of many redrives with its body."""
 
     def excused(self, failure: Failure) -> "Identity":
         """Takes back the attempt, and what the consumer has added to RetryCount for it."""
@@ -120,7 +126,8 @@ def _by_fingerprint(books: Books, incoming: Incoming, match: OpenRedrive, run: s
     story = books.changes.get(Story, Story.key_for(match.message_id)) if match.message_id else None
     if story is None:
         redrives = max(match.attempt - redelivered, 0)
-        return _inherit(books, incoming, Count(match.started_at, match.generation, redrives, match.credit))
+        heir = _inherit(books, incoming, Count(match.started_at, match.generation, redrives, match.credit))
+        return replace(heir, from_crowd=not redelivered)
     if redelivered:
         return Identity(story, count_from(story, position, twin=True), str(position), by_fingerprint=True)
     return replace(_continue(books, incoming, story, position, run), by_fingerprint=True)

@@ -16,15 +16,17 @@ from redriver.core.text import digest
 from redriver.services import leases
 from redriver.services.books import Books, moved, parked, records_of
 from redriver.services.changes import Changes
+from redriver.services.faults import internal_error, isolating
 from redriver.services.identity import Incoming
 from redriver.services.payloads import with_payload_kept
-from redriver.services.recording import Recorded, record_batch
+from redriver.services.recording import Recorded, group_of, record_as_parked, record_batch
 from redriver.services.run import Run
 from redriver.services.tally import log
 
 # This many failures of one message in one run mean that it comes straight back every time.
 SPINNING_FAILURES = 10
 READER_LEASE_SECONDS = 45
+_MUST_WAIT = Refusal("it must pass through the ledger", permanent=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -111,19 +113,45 @@ def rehome(
         distinct.sort(key=lambda each: each.enqueued_at or 0)
     # Most retry queues have one interface, and then a message is read only once.
     reading = source.interfaces[0].policy.reading if len(source.interfaces) == 1 else AUTOMATIC
-    batch = [_routed(run, source, Failure(arrival, reading)) for arrival in distinct]
-    safe |= _forward_unmatched(run, source, batch)
-    recorded = record_batch(run, [each for each in batch if each.failure.arrival.broker_id not in safe])
-    result.progress = bool(safe) or any(
+
+    def set_aside(incoming: Incoming | None, arrival: Arrival, error: Exception) -> None:
+        entry = record_as_parked(run, incoming, arrival, internal_error(error))
+        run.tally.error(entry.interface, error)
+        run.tally.add(entry.interface, "received", incoming is None)
+        run.tally.add(entry.interface, "parked", entry.state == "parked")
+        safe.add(arrival.broker_id)
+        result.progress = True
+
+    batch = []
+    for arrival in distinct:
+        try:
+            batch.append(_routed(run, source, Failure(arrival, reading)))
+        except Exception as error:
+            set_aside(None, arrival, error)
+    isolating(
+        batch,
+        lambda some: _record_and_send(run, source, some, safe, result),
+        lambda each, error: set_aside(each, each.failure.arrival, error),
+    )
+
+
+def _record_and_send(
+    run: Run, source: RetryQueue, batch: Sequence[Incoming], safe: set[str], result: BatchResult
+) -> None:
+    def unsafe() -> list[Incoming]:
+        return [each for each in batch if each.failure.arrival.broker_id not in safe]
+
+    forwarded = _forward_unmatched(run, source, unsafe())
+    safe |= forwarded
+    recorded = record_batch(run, unsafe())
+    result.progress |= bool(forwarded) or any(
         _failures_in_this_run(run, each) < SPINNING_FAILURES for each in recorded
     )
 
     to_send = [each for each in recorded if each.entry.state == "redriving"]
     others = [each for each in recorded if each.entry.state != "redriving"]
     _note_stored(run, others, safe, result)
-    refusals = _send(run, to_send)
-    safe.update(each.arrival.broker_id for each in to_send if each.entry.id not in refusals)
-    if refusals:
+    if refusals := _send(run, to_send, safe):
         diverted = _divert(run, [each for each in to_send if each.entry.id in refusals], refusals)
         _note_stored(run, diverted, safe, result)
         others += diverted
@@ -171,7 +199,7 @@ def _note_stored(run: Run, recorded: Sequence[Recorded], safe: set[str], result:
             continue
         # A message that is due may only be passing through, for its order or its limits.
         interface = run.config.interfaces[entry.interface]
-        is_stopped = run.signals.is_stopped(interface, entry.at) or run.gate.is_closed(interface.name)
+        is_stopped = run.signals.is_stopped(interface, entry.at, entry) or run.gate.is_closed(interface.name)
         if (
             is_stopped
             or each.earliest_send_at > entry.at
@@ -180,18 +208,26 @@ def _note_stored(run: Run, recorded: Sequence[Recorded], safe: set[str], result:
             run.tally.add(entry.interface, "held")
 
 
-def _send(run: Run, recorded: Sequence[Recorded]) -> dict[str, Refusal]:
-    by_interface: dict[str, list[Outgoing]] = defaultdict(list)
-    for each in recorded:
-        by_interface[each.entry.interface].append(outgoing(each.entry, each.failure, settles=True))
+def _send(run: Run, recorded: Sequence[Recorded], safe: set[str]) -> dict[str, Refusal]:
+    """A redelivery was recorded under limits that may have changed since, so each send is checked here."""
+    by_interface: dict[str, list[Recorded]] = defaultdict(list)
     refusals: dict[str, Refusal] = {}
-    for name, messages in by_interface.items():
-        refused = run.gate.send(run.config.interfaces[name], messages)
-        run.tally.add(name, "redriven", len(messages) - len(refused))
-        refusals |= refused
     for each in recorded:
-        if each.entry.id not in refusals:
-            run.signals.redriven(run.config.interfaces[each.entry.interface], each.entry, run.clock.now())
+        interface = run.config.interfaces[each.entry.interface]
+        if run.signals.is_free(interface) and not group_of(interface, each.failure):
+            by_interface[interface.name].append(each)
+        else:
+            refusals[each.entry.id] = _MUST_WAIT
+    for name, some in by_interface.items():
+        interface = run.config.interfaces[name]
+        refusals |= run.gate.send(
+            interface, [outgoing(each.entry, each.failure, settles=True) for each in some]
+        )
+        sent = [each for each in some if each.entry.id not in refusals]
+        safe.update(each.arrival.broker_id for each in sent)
+        run.tally.add(name, "redriven", len(sent))
+        for each in sent:
+            run.signals.redriven(interface, each.entry, run.clock.now())
     return refusals
 
 
@@ -206,7 +242,8 @@ def _divert(run: Run, refused: Sequence[Recorded], refusals: dict[str, Refusal])
         if refusal.permanent:
             entry = with_payload_kept(run, parked(entry, unsendable(refusal), books.now), recorded.failure)
             return replace(recorded, entry=books.keep(entry, recorded.arrival, was=was))
-        entry = moved(entry, "held", "held", books.now)
+        group = group_of(run.config.interfaces[entry.interface], recorded.failure)
+        entry = replace(moved(entry, "held", "held", books.now), group=group)
         return replace(recorded, entry=entry, earliest_send_at=books.hold(entry, recorded.arrival, was=was))
 
     def plan(changes: Changes) -> list[Recorded]:

@@ -9,7 +9,7 @@ from typing import Any
 
 from redriver.core import documents
 from redriver.core.edits import Edit
-from redriver.core.errors import BrokerError, FormatError, NotFoundError, RedriverError, StoreError
+from redriver.core.errors import BrokerError, DamagedItemError, FormatError, NotFoundError, StoreError
 from redriver.core.job_records import ActiveJob, Part, ReplayJob
 from redriver.core.keys import Key
 from redriver.core.policy import UNMATCHED
@@ -22,6 +22,7 @@ from redriver.services.find import BATCH, batches
 from redriver.services.progress import side_by_side
 from redriver.services.run import Run
 from redriver.services.scheduler import BYTES_IN_HAND
+from redriver.services.tally import cause_of
 
 MAX_WINDOW = 400
 MAX_FAILURES_KEPT = 20
@@ -208,10 +209,10 @@ class JobSteps:
             replay.check_destination(self._run, job.to or entry.interface)
             ready = replay.prepare(self._run, entry, job.to, self._edit)
             replay.check_destination(self._run, ready.interface.name)
-        except RedriverError as error:
+        except Exception as error:
             if isinstance(error, StoreError) or (patient and isinstance(error, BrokerError)):
                 raise
-            return str(error)
+            return cause_of(error)
         return ready
 
     def _obstacle(self, entry: Entry | None, is_behind_its_group: bool) -> str | None:
@@ -221,7 +222,7 @@ class JobSteps:
             return None
         if run.signals.valve(interface).paused:
             return "for its interface to be resumed"
-        if run.signals.is_stopped(interface, now):
+        if run.signals.is_stopped(interface, now, entry):
             return "for its breaker to close"
         if run.gate.is_closed(interface.name):
             return f"the destination of {interface.name} cannot be used"
@@ -244,7 +245,13 @@ class JobSteps:
 
     def _read(self, keys: list[Key]) -> dict[Key, Stored]:
         pages = self._run.each(self._run.stack.ledger.read, list(batches(keys, BATCH)))
-        return {key: stored for page in pages for key, stored in page.items()}
+        found = {key: stored for page in pages for key, stored in page.items()}
+        if mended := [key for key, (each, _) in found.items() if self._mends(each)]:
+            found = {key: each for key, each in found.items() if key not in mended} | self._read(mended)
+        return found
+
+    def _mends(self, record: object) -> bool:
+        return isinstance(record, DamagedItemError) and self._run.mend(record)
 
     def _record(
         self, before: ReplayJob, parts: tuple[Part, ...], turn: Turn, changes: Changes

@@ -7,9 +7,11 @@ from collections.abc import Iterable
 from functools import partial
 from itertools import chain, islice
 
+from redriver.core.breaker import lets_through
 from redriver.core.keys import INDEX_SHARDS, Key
 from redriver.core.policy import UNLIMITED, Interface
 from redriver.core.records import BY_INTERFACE, Entry, Lane
+from redriver.core.slow_start import FIRST_ROUND
 from redriver.ports import BATCH_SIZE
 from redriver.services.claims import candidate_key
 from redriver.services.dispatch import release
@@ -42,6 +44,7 @@ class LaneJob(Job):
         self._in_hand: set[Key] = set()
         self._stuck: set[Key] = set()
         self._age_checked: set[Key] = set()
+        self._without_grace: set[Key] = set()
         self._last_try: tuple[float, list[Key]] = (0, [])
         self._made_at = self._progress_at = run.clock.now()
         self._contended = False
@@ -72,6 +75,8 @@ class LaneJob(Job):
 
     def note_held(self, entry: Entry) -> None:
         now = self._run.clock.now()
+        if not entry.counted:
+            self._without_grace.discard(candidate_key(entry))
         if entry.due_at <= max(now, self._next_tick_at):
             self._look_again(now + INDEX_LAG_SECONDS)
         if entry.due_at <= now:
@@ -81,9 +86,20 @@ class LaneJob(Job):
         if self._is_free() or self._gave_up or not self._due or self._run.gate.is_closed(self.name.interface):
             return False
         signals = self._run.signals
-        is_probing = self._in_hand and signals.breaker(self.interface).state == "open"
+        breaker = signals.breaker(self.interface)
+        is_probing = breaker.state == "open" and (
+            (self._in_hand and not breaker.grace) or not self._choices(now)
+        )
         is_full = signals.has_no_allowance(self.interface, now) and now - self._progress_at > PATIENCE_SECONDS
         return not (is_probing or is_full or signals.is_stopped(self.interface, now))
+
+    def room(self, now: float) -> float:
+        """Under the slow start."""
+        return math.inf if self._removed else self._run.signals.room(self.interface, now) - len(self._in_hand)
+
+    def turned_away(self, key: Key) -> None:
+        if self._run.signals.breaker(self.interface).state == "open":
+            self._without_grace.add(key)
 
     def awaits_first_look(self, now: float) -> bool:
         return (
@@ -91,7 +107,7 @@ class LaneJob(Job):
         )
 
     def take(self, now: float) -> Key:
-        key = self._choose()
+        key = self._choose(now)
         del self._due[key]
         self._in_hand.add(key)
         began_at, tried = self._last_try
@@ -103,6 +119,7 @@ class LaneJob(Job):
         self._in_hand.difference_update(keys)
         self._stuck.update(result.stuck)
         self._gave_up |= len(self._stuck) > MAX_STUCK
+        self._without_grace.difference_update(result.due_again)
         self._offer(result.due_again, now)
         # A run does not stay for the next probe.
         if result.left or not self._is_stopped(now):
@@ -155,7 +172,7 @@ class LaneJob(Job):
             )
         if not (self._due and self._is_free()) or self._run.gate.is_closed(self.name.interface):
             return None
-        if len(self._in_hand) * self._message_bytes > BYTES_IN_HAND:
+        if len(self._in_hand) * self._message_bytes > BYTES_IN_HAND or self.room(now) <= 0:
             return None
         keys = [self.take(now) for _ in range(min(BATCH_SIZE, len(self._due)))]
         return lambda: partial(self.released, keys, release(self._run, self.name.interface, keys))
@@ -173,10 +190,23 @@ class LaneJob(Job):
         is_behind = (
             len(self._due) > PAGE_SIZE and self._is_free() and now - self._run.started_at > REFRESH_SECONDS
         )
-        return int(len(self._due) * (now - self._run.started_at)) if is_behind else 0
+        return (
+            int(len(self._due) * (now - self._run.started_at)) if is_behind and self._has_started(now) else 0
+        )
 
-    def _choose(self) -> Key:
+    def _has_started(self, now: float) -> bool:
+        return self.room(now) > FIRST_ROUND
+
+    def _choices(self, now: float) -> list[Key]:
+        """While the breaker is open. Only a claim can find out which have failed a retry."""
+        if lets_through(self._run.signals.breaker(self.interface), now, is_untried=False):
+            return list(self._due)
+        return [key for key in self._due if key not in self._without_grace]
+
+    def _choose(self, now: float) -> Key:
         breaker = None if self._removed else self._run.signals.breaker(self.interface)
+        if breaker and breaker.grace and not lets_through(breaker, now, is_untried=False):
+            return next(iter(self._choices(now) or self._due))
         # Poison gathers at the front, so most probes are among the newest, and the rest are drawn by lot.
         if breaker and breaker.is_probing and (breaker.on_trial or breaker.probes % 3 < 2):
             return random.choice(heapq.nlargest(NEWEST, self._due, key=self._due.__getitem__))

@@ -87,7 +87,7 @@ def show(stack: Stack, config: Configuration, wanted: str) -> dict[str, Any]:
             message = mask.message(arrival.message)
             shown |= documents.arrival_document(replace(arrival, message=message))
             shown["decoded"] = decoded_layers(message)
-        except NotFoundError as error:
+        except (NotFoundError, FormatError) as error:
             shown["missing"] = str(error)
     if story and not (entry and entry.state in STORED_STATES):
         last = story.history[-1]

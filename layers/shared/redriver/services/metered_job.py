@@ -138,7 +138,11 @@ class MeteredJob(Job):
         lanes = [
             lane for lane in self.wanting(now) if not self._run.signals.has_no_allowance(lane.interface, now)
         ]
-        lanes = [lane for lane in lanes if self.meter.has_room(lane.interface.flow.limits, for_a_batch=True)]
+        lanes = [
+            lane
+            for lane in lanes
+            if lane.room(now) > 0 and self.meter.has_room(lane.interface.flow.limits, for_a_batch=True)
+        ]
         items: list[_Item] = []
         while lanes and len(items) < BATCH_SIZE:
             lane = self._next_in_turn(lanes)
@@ -192,6 +196,7 @@ class MeteredJob(Job):
             item.claim = claims.get(item.key)
             if item.claim is None:
                 self._hold(item, -1)
+                item.lane.turned_away(item.key)
                 item.lane.released(
                     [item.key], Release(stuck=[key for key in claimed.stuck if key == item.key])
                 )

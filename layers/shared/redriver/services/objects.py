@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from redriver.core import documents
+from redriver.core.decide import Decision
+from redriver.core.errors import NotFoundError
 from redriver.core.message import Arrival
 from redriver.core.records import Entry, Step
 from redriver.core.text import iso_time
@@ -11,6 +13,7 @@ from redriver.ports import Bucket
 
 # An item is billed by size each time it is leased, so past a few KiB the bucket is cheaper.
 MAX_INLINE_BYTES = 8 * 1024
+DAMAGED = "(damaged)"
 
 
 def held_key(entry: Entry) -> str:
@@ -23,6 +26,11 @@ def parked_key(entry: Entry) -> str:
 
 def payload_key(entry: Entry) -> str:
     return parked_key(entry).removesuffix(".json") + ".payload"
+
+
+def without_body(entry: Entry, error: Exception) -> Decision:
+    what = "is gone" if isinstance(error, NotFoundError) else "cannot be read"
+    return Decision("park", DAMAGED, f"its body {what}: put {held_key(entry)} back, and it can be replayed")
 
 
 def parked_object(entry: Entry, history: Iterable[Step], arrival: Arrival) -> bytes:
@@ -41,7 +49,13 @@ def mark_replayed(bucket: Bucket, replay: Entry, now: float) -> None:
 
 
 def load_document(bucket: Bucket, entry: Entry) -> dict[str, Any]:
-    data = entry.payload or bucket.get(entry.object_key or held_key(entry))
+    try:
+        data = entry.payload or bucket.get(entry.object_key or held_key(entry))
+    except NotFoundError:
+        if entry.step.rule != DAMAGED:
+            raise
+        # It was parked for want of this object, which may have been put back since.
+        data = bucket.get(held_key(entry))
     return documents.load(data, f"message {entry.id}")
 
 

@@ -1,5 +1,6 @@
 """When, and how widely, a run polls each retry queue."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -8,18 +9,22 @@ from redriver.core.message import Queue
 from redriver.core.policy import Interface
 from redriver.core.queue_names import parse_queue
 from redriver.core.records import Entry
+from redriver.core.slow_start import FIRST_ROUND
 from redriver.ports import BATCH_SIZE
 from redriver.services.intake import BatchResult, RetryQueue, take_batch
+from redriver.services.pace import Pace
 from redriver.services.run import Run
 from redriver.services.scheduler import BYTES_IN_HAND, Job, Pool, Scheduler, Task
 
 MAX_POLLERS = 18
 DEEP_QUEUE_STEP = 4
 LOOK_AGAIN_SECONDS = 10
+# The depth lags, and counts what other readers hold, so it is not believed for ever.
+MAX_DOUBTED_POLLS = 3
 
 
 class QueueJob(Job):
-    """Widens while batches come back with messages, and is quiet once a long poll comes back empty."""
+    """Widens while batches come back with messages, and is quiet once the queue is seen to be empty."""
 
     def __init__(
         self,
@@ -36,15 +41,32 @@ class QueueJob(Job):
         self._wait_seconds = wait_seconds
         self._on_held = on_held
         self._left = depth
+        """Of those that were there at the start."""
+        self._received = 0
         self._pollers = 1
         self._look_again_at = 0.0
         self._batches = 0
+        self._doubted_polls = 0
+        self._empty_at: float | None = None
+        """When a poll began whose empty answer has yet to be confirmed."""
         self._oldest_enqueued_at: float | None = None
+        self._pace = Pace(run, source, self._left)
 
     def keeps_run_alive(self, now: float) -> bool:
-        return self._pollers > 0 and not self._run.stores_failed
+        return bool(self._pollers or self._empty_at) and not self._run.stores_failed
+
+    def next_look_at(self, now: float) -> float:
+        return at if (at := self._pace.next_look_at(self.running)) > now else math.inf
 
     def next_task(self, now: float) -> Task | None:
+        if self._empty_at and not self.running:
+            empty_at, self._empty_at = self._empty_at, None
+            return partial(self._confirm, empty_at)
+        if now >= self._pace.next_look_at(self.running):
+            look = self._pace.look(max(0, self._left))
+            return lambda: partial(self._looked, look())
+        if self._pace.rests(self.running, now):
+            return None
         if self._pollers == 0 and now >= self._look_again_at:
             # The run has stayed for something else. This poll alone must not keep it going.
             self._look_again_at = now + LOOK_AGAIN_SECONDS
@@ -52,30 +74,61 @@ class QueueJob(Job):
             return None
         if self._run.stores_failed:
             return None
-        batches = self._batches
-        return lambda: partial(
-            self._took, take_batch(self._run, self._source, self._wait_seconds), batches, now
-        )
+        return partial(self._poll, self._batches, now)
 
     def failed(self, error: Exception) -> None:
-        for interface in self._source.interfaces:
-            self._run.tally.error(interface.name, error)
+        _report(self._run, self._source.interfaces, error)
         self._go_quiet()
 
     def backlog_age_seconds(self, now: float) -> float:
         return now - self._oldest_enqueued_at if self._pollers and self._oldest_enqueued_at else 0
 
     def shareable_backlog(self) -> int:
+        """Not during the slow start, since another reader would hide what comes back."""
+        if self._received < min(FIRST_ROUND, self._left) or self._pace.is_limited(FIRST_ROUND // 2):
+            return 0
         return max(0, self._left) if self._pollers and not self._source.needs_one_reader else 0
+
+    def _poll(self, batches_before: int, began_at: float) -> Callable[[], None]:
+        result = take_batch(self._run, self._source, self._wait_seconds)
+        return partial(self._took, result, batches_before, began_at)
+
+    def _confirm(self, empty_at: float) -> Callable[[], None]:
+        """SQS can answer empty while it has messages."""
+        depth = self._run.broker(self._source.broker).depth(self._source.queue)
+        return self._doubt if depth else partial(self._was_empty, empty_at)
+
+    def _doubt(self) -> None:
+        self._pollers = max(1, self._pollers)
+        self._doubted_polls += 1
+
+    def _was_empty(self, at: float) -> None:
+        self._left = 0
+        self._watched(at)
+
+    def _watched(self, until: float) -> None:
+        for interface in self._source.interfaces:
+            self._run.signals.watched(interface.name, until)
+
+    def _is_believed_empty(self) -> bool:
+        """An idle queue's depth has been asked already, as the run began."""
+        is_idle = not (self._left or self._received or self._run.tally.breakers_open)
+        return is_idle or self._doubted_polls >= MAX_DOUBTED_POLLS
+
+    def _looked(self, depth: int) -> None:
+        self._pace.looked()
+        if depth:
+            self._look_again_at = 0
 
     def _took(self, result: BatchResult, batches_before: int, began_at: float) -> None:
         self._on_held(result.held)
         self._left -= result.received
-        if result.looked:
-            for interface in self._source.interfaces:
-                self._run.signals.watched(interface.name, result.oldest_enqueued_at or began_at)
+        self._received += result.received
+        if result.received:
+            self._watched(result.oldest_enqueued_at or began_at)
         if result.progress:
             self._batches += 1
+            self._doubted_polls, self._empty_at = 0, None
             self._oldest_enqueued_at = result.oldest_enqueued_at
             wanted = self._pollers
             if result.received > BATCH_SIZE // 2:
@@ -90,6 +143,11 @@ class QueueJob(Job):
             )
         elif batches_before == self._batches:
             self._go_quiet()
+            if result.looked and not result.received:
+                if self._is_believed_empty():
+                    self._was_empty(began_at)
+                else:
+                    self._empty_at = began_at
         elif self._pollers > 1:
             # A FIFO queue hides a group while a batch of it is out, so this empty poll proves nothing.
             self._pollers -= 1
@@ -127,8 +185,7 @@ class OpenQueuesJob(Job):
         return self._describe
 
     def failed(self, error: Exception) -> None:
-        for interface in self._interfaces:
-            self._run.tally.error(interface.name, error)
+        _report(self._run, self._interfaces, error)
 
     def _describe(self) -> Callable[[], None]:
         broker = self._interfaces[0].broker
@@ -143,6 +200,15 @@ class OpenQueuesJob(Job):
             if depth is not None:
                 self._run.tally.queue_depths[f"{broker}/{parse_queue(queue.address).name}"] = depth
             # A receive cannot leave one interface's messages alone, so one observer stops them all.
-            if not any(each.observes for each in interfaces):
+            if any(each.observes for each in interfaces):
+                self._run.signals.end_slow_start(interfaces)
+            else:
                 jobs.append(self._make_job(RetryQueue(broker, queue, tuple(interfaces)), depth or 0))
         return partial(self._scheduler.jobs.extend, jobs)
+
+
+def _report(run: Run, interfaces: Sequence[Interface], error: Exception) -> None:
+    for interface in interfaces:
+        run.tally.error(interface.name, error)
+    # With no view of the retry queue, a slow start would never end.
+    run.signals.end_slow_start(interfaces)

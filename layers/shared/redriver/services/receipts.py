@@ -19,11 +19,12 @@ from redriver.core.receipts import MalformedReceiptError, Receipt, parse_receipt
 from redriver.core.records import Story
 from redriver.core.stamp import Stamp, parse_stamp
 from redriver.core.text import digest, iso_time, one_line
-from redriver.core.tracking_records import Link, Progress, Reference, Track
+from redriver.core.tracking_records import Finished, Link, Progress, Reference, Track
 from redriver.ports import BATCH_SIZE, Total
 from redriver.services.books import Books
 from redriver.services.changes import Changes
 from redriver.services.run import Run
+from redriver.services.tally import cause_of
 
 _GAUGES = {"open": "sla_open", "breached": "sla_breached"}
 _FINISHED = ("met", "late")
@@ -63,6 +64,9 @@ def take_receipts(run: Run, arrivals: Sequence[Arrival]) -> Taken:
             readable.append((arrival.broker_id, _read(run, arrival)))
         except MalformedReceiptError as error:
             taken.add(_keep_malformed(run, arrival, error))
+        except Exception as error:
+            run.tally.error(None, error)
+            taken.add(_keep_malformed(run, arrival, FormatError(cause_of(error))))
     # A message's receipts share a transaction, instead of conflicting with each other.
     readable.sort(key=lambda pair: (pair[1].interface, pair[1].id))
     batches = [dict(readable[start : start + BATCH_SIZE]) for start in range(0, len(readable), BATCH_SIZE)]
@@ -92,6 +96,9 @@ def put_track(run: Run, changes: Changes, track: Track) -> Track:
     if before is None or (before.business_ids, before.expires_at) != (track.business_ids, track.expires_at):
         for value in track.business_ids:
             changes.note(Reference(digest(value), track.key.partition, track.key.item, track.expires_at))
+    if track.limits and track.expires_at and retention.counter_seconds > kept_seconds:
+        known_until = track.expires_at - kept_seconds
+        changes.note(Finished(track.key.partition, known_until, known_until + retention.counter_seconds))
     changes.put(track)
     return track
 
@@ -129,6 +136,10 @@ def _record(run: Run, batch: Mapping[str, Receipt]) -> Taken:
                 taken.receipts += 1
             except FormatError as error:
                 taken.unusable[broker_id] = error
+            except RedriverError:
+                raise
+            except Exception as error:
+                taken.unusable[broker_id] = FormatError(cause_of(error))
         for key, track in touched.items():
             new = track.stages.keys() - (before[key].stages if key in before else {})
             timed = (stage for stage in new if track.limits and track.stages[stage] > track.at)
@@ -173,8 +184,13 @@ def _apply(run: Run, books: Books, receipt: Receipt) -> list[Track]:
     changes = books.changes
 
     def get(name: str) -> Track:
-        found = changes.get(Track, Track.key_for(receipt.interface, name))
-        return found or Track(interface=receipt.interface, id=name, at=receipt.at)
+        key = Track.key_for(receipt.interface, name)
+        if found := changes.get(Track, key):
+            return found
+        finished = changes.get(Finished, Finished.key_for(key)) if _is_old(run, receipt) else None
+        # A receipt from later than the record could have lived is of a new message with the same id.
+        is_sequel = finished and receipt.at <= finished.at + run.stack.retention.sla_seconds
+        return Track(interface=receipt.interface, id=name, at=receipt.at, is_sequel=is_sequel or None)
 
     business_ids = [receipt.business_id] if receipt.business_id else []
     track = sla.with_stages(get(receipt.id), [(receipt.stage, receipt.at)], business_ids)
@@ -190,6 +206,11 @@ def _apply(run: Run, books: Books, receipt: Receipt) -> list[Track]:
     if track.request_id and (request := sla.with_reply(get(track.request_id), track)).stages:
         changed.append(put_track(run, changes, request))
     return changed
+
+
+def _is_old(run: Run, receipt: Receipt) -> bool:
+    """Whether a record that had this receipt could have been archived by now."""
+    return receipt.at + run.stack.retention.sla_seconds <= run.clock.now() + CLOCK_SKEW_SECONDS
 
 
 def _recover(books: Books, receipt: Receipt) -> bool:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from redriver.core.copying import replace
 from redriver.core.decide import Count, Decision, decide
 from redriver.core.dialects import sap
-from redriver.core.errors import ConflictError, StoreError
+from redriver.core.errors import FormatError
 from redriver.core.failure import Failure
 from redriver.core.message import Arrival
 from redriver.core.policy import UNMATCHED, Interface, Policy
@@ -15,9 +15,9 @@ from redriver.core.routing import why_unmatched
 from redriver.core.selectors import Selector
 from redriver.core.text import digest, one_line
 from redriver.ports import Total
-from redriver.services.books import MAX_REASON_LENGTH, Books, with_error
+from redriver.services.books import MAX_REASON_LENGTH, Books, bare_entry, parked, with_error
 from redriver.services.changes import Changes
-from redriver.services.identity import Incoming, earlier_delivery, identify, read_ahead
+from redriver.services.identity import Incoming, arrival_id, earlier_delivery, identify, read_ahead
 from redriver.services.payloads import with_payload_kept
 from redriver.services.run import Run
 
@@ -81,13 +81,15 @@ def step_for(entry_id: str, at: float, failure: Failure, count: Count, decision:
 
 def record_batch(run: Run, batch: list[Incoming]) -> list[Recorded]:
     """Leaves out a message that cannot be recorded, and those behind it in its group."""
-    free = {
-        each.name: each.interface for each in batch if each.interface and run.signals.is_free(each.interface)
+    interfaces = {each.name: each.interface for each in batch if each.interface}
+    targets = {
+        name: run.gate.admit(interface)
+        for name, interface in interfaces.items()
+        if run.signals.is_free(interface) and run.signals.room(interface) > 0
     }
-    targets = {name: run.gate.admit(interface) for name, interface in free.items()}
     group_ids = {each.id: group_of(each.interface, each.failure) for each in batch}
 
-    def plan(changes: Changes) -> tuple[list[Recorded], list[tuple[str, Exception]]]:
+    def plan(changes: Changes) -> tuple[list[Recorded], list[tuple[str, FormatError]]]:
         books = Books(run, changes)
         group_keys = [Group.key_for(group) for group in group_ids.values() if group]
         read_ahead(books, batch, group_keys)
@@ -102,9 +104,7 @@ def record_batch(run: Run, batch: list[Incoming]) -> list[Recorded]:
                 with changes.all_or_nothing():
                     known = _redelivery(books, each)
                     recorded.append(known or _record(run, books, each, position, group, max_delay))
-            except (StoreError, ConflictError):
-                raise
-            except Exception as error:
+            except FormatError as error:
                 errors.append((each.name, error))
                 stuck_groups.add(group)
         return recorded, errors
@@ -117,6 +117,25 @@ def record_batch(run: Run, batch: list[Incoming]) -> list[Recorded]:
             failed_at = each.arrival.failed_at or each.arrival.received_at
             run.signals.came_back(interface, each.returned, failed_at, counts=each.counts_for_breaker)
     return recorded
+
+
+def record_as_parked(run: Run, incoming: Incoming | None, arrival: Arrival, decision: Decision) -> Entry:
+    """For a message that could not be handled, so it reads nothing from the message that it need not."""
+    name = incoming.name if incoming else UNMATCHED
+
+    def plan(changes: Changes) -> Entry:
+        books = Books(run, changes)
+        known = _redelivery(books, incoming) if incoming else None
+        entry = known.entry if known else changes.get(Entry, Entry.key_for(arrival_id(name, arrival)))
+        if entry is None:
+            changes.count(Total(name, "failures"), 1)
+            entry = bare_entry(arrival_id(name, arrival), name, books.now)
+            return books.keep(parked(entry, decision, books.now), arrival, was=None)
+        if entry.state != "redriving":
+            return entry
+        return books.keep(parked(entry, decision, books.now), arrival, was=entry.step.outcome)
+
+    return run.transact(plan)
 
 
 def _redelivery(books: Books, incoming: Incoming) -> Recorded | None:
@@ -134,7 +153,8 @@ def _record(
     failure = incoming.failure
     identity = identify(books, incoming, run.id)
     returned = identity.returned
-    is_excused = bool(returned and incoming.interface and run.signals.excuses(incoming.interface, returned))
+    is_return = returned is not None or identity.from_crowd
+    is_excused = bool(is_return and incoming.interface and run.signals.excuses(incoming.interface, returned))
     if is_excused:
         identity = identity.excused(failure)
     if incoming.name == UNMATCHED:
@@ -142,7 +162,8 @@ def _record(
     else:
         decision = decide(failure, identity.count, incoming.policy, books.now, max_delay_seconds=max_delay)
     counts = bool(returned) and decision.is_worth_retrying and not (is_excused or identity.story.counted)
-    story = replace(identity.story, counted=True) if counts else identity.story
+    is_tried = counts or identity.from_crowd or bool(returned and returned.probe)
+    story = replace(identity.story, counted=True) if is_tried else identity.story
     state = STATES[decision.action][0]
     step = step_for(
         incoming.id, books.now + position * _ORDER_SECONDS, failure, identity.count, decision, run.id

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from redriver.core import documents, expected, times
-from redriver.core.errors import FormatError, NotFoundError
+from redriver.core.errors import DamagedItemError, FormatError, NotFoundError
 from redriver.core.failure import Failure
 from redriver.core.history import with_step
 from redriver.core.records import AlertTimer, Entry, Outcome, Step, Story
@@ -76,10 +76,16 @@ def reindex(run: Run, by: audit.Operator | None, progress: Progress = quiet) -> 
     return ReindexReport(**counts, problems=problems)
 
 
-def _list(run: Run) -> list[_Objects]:
+def entry_from_bucket(run: Run, stem: str) -> Entry | None:
+    """`stem` is how the names of the entry's objects start, after the folder of their state."""
+    read = (_read(run, each) for each in _list(run, stem))
+    return next((each.entry for each in read if isinstance(each, _Rebuilt)), None)
+
+
+def _list(run: Run, stem: str = "") -> list[_Objects]:
     found: dict[str, _Objects] = defaultdict(_Objects)
     # A restored message is under both prefixes, and parked/ wins.
-    for key in (key for prefix in reversed(kept.PREFIXES) for key in run.stack.bucket.keys(prefix)):
+    for key in (key for prefix in reversed(kept.PREFIXES) for key in run.stack.bucket.keys(prefix + stem)):
         entry_id, name = kept.split_key(key)
         objects = found[entry_id]
         objects.id = entry_id
@@ -97,6 +103,10 @@ def _reindex_batch(
 ) -> list[str | FormatError]:
     """What came of each: a field of the report, or a problem."""
     stored = run.stack.ledger.read([Entry.key_for(each.id) for each in batch])
+    if damaged := [each for each, _ in stored.values() if isinstance(each, DamagedItemError) and not dry_run]:
+        for damage in damaged:
+            run.mend(damage)
+        stored = run.stack.ledger.read([Entry.key_for(each.id) for each in batch])
     outcomes: list[str | FormatError] = [
         record if isinstance(record, FormatError) else "already_listed" for record, _ in stored.values()
     ]

@@ -182,6 +182,8 @@ def start_generation(
         match_key=expected.match_key(interface.name, interface.policy, failure, failure.body_hash),
         business_ids=story.business_ids,
         tracking_id=story.tracking_id,
+        # Its story says whether a return counts, while a failed call goes by the entry.
+        counted=None if interface.target else story.counted,
         group=group_of(interface, failure),
         replay_of=origin.replay_of,
         job=origin.job,

@@ -22,12 +22,14 @@ class ReplayJobRunner(Job):
         job_id: str,
         on_held: Callable[[Sequence[Entry]], None],
         on_step: Callable[[ReplayJob], None] = lambda _: None,
+        is_held_up: Callable[[], bool] = lambda: False,
     ) -> None:
         super().__init__(POOL)
         self._run = run
         self._steps = JobSteps(run, job_id)
         self._on_held = on_held
         self._on_step = on_step
+        self._is_held_up = is_held_up
         self._noted: set[str] = set()
         self._look_at = 0.0
         self._pause = SOONEST_SECONDS
@@ -65,7 +67,8 @@ class ReplayJobRunner(Job):
         self._is_over = job is None or job.is_over
         if job:
             self._has_lease = job.lease_owner == self._run.id and not job.is_over
-            self._is_blocked = job.is_blocked and not turn.progress
+            is_idle = self._pause >= LATEST_SECONDS
+            self._is_blocked = not turn.progress and (job.is_blocked or (is_idle and self._is_held_up()))
             self._on_step(job)
         now = self._run.clock.now()
         self._pause = SOONEST_SECONDS if turn.progress else min(self._pause * 2, LATEST_SECONDS)

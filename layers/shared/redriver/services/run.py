@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from itertools import cycle
 from typing import Self, TypeVar
 
+from redriver.core.errors import DamagedItemError, FormatError, StoreError
 from redriver.core.flow import DirectTarget
 from redriver.core.keys import Key
 from redriver.core.policy import Configuration, MqBroker, Retention
@@ -22,6 +23,7 @@ from redriver.services.tally import Tally
 
 SIDE_CALLS_AT_ONCE = 96
 RETRIES_AT_ONCE = 4
+MAX_MENDS = 100
 ItemT = TypeVar("ItemT")
 ResultT = TypeVar("ResultT")
 
@@ -45,6 +47,11 @@ class Stack:
     """Whose credentials are in use."""
     retention: Retention = field(default_factory=Retention)
     name: str | None = None
+
+
+class _NeedsMendingError(Exception):
+    def __init__(self, damaged: list[DamagedItemError]) -> None:
+        self.damaged = damaged
 
 
 class Run:
@@ -84,15 +91,47 @@ class Run:
     def transact(
         self, plan: Callable[[Changes], ResultT], known: Known | None = None, *, is_batch: bool = False
     ) -> ResultT:
-        """Batches are many, so after a conflict they take turns. A lease must not wait behind them."""
+        """Batches are many, so after a conflict they take turns. A lease must not wait behind them.
+
+        A damaged item that the plan needs is mended first, if it can be.
+        """
+        beyond_mending: set[Key] = set()
+
+        def stop_for_damage(changes: Changes) -> None:
+            if damaged := [each for key, each in changes.damaged.items() if key not in beyond_mending]:
+                raise _NeedsMendingError(damaged)
 
         def plan_and_store(changes: Changes) -> ResultT:
-            result = plan(changes)
+            try:
+                result = plan(changes)
+            except DamagedItemError:
+                stop_for_damage(changes)
+                raise
+            stop_for_damage(changes)
             self.each(lambda pair: self.stack.bucket.create(*pair), list(changes.objects.items()))
             return result
 
         turn = self._turns.__next__ if is_batch else nullcontext
-        return transact(self.stack.ledger, self.clock, plan_and_store, known, turn)
+        for _ in range(MAX_MENDS):
+            try:
+                return transact(self.stack.ledger, self.clock, plan_and_store, known, turn)
+            except _NeedsMendingError as found:
+                beyond_mending.update(each.key for each in found.damaged if not self.mend(each))
+                known = None
+        raise StoreError("the ledger's items are being damaged as fast as they are mended")
+
+    def mend(self, damage: DamagedItemError) -> bool:
+        # Imported on use, since it is rare and is itself built on a run.
+        from redriver.services.mending import mend
+
+        return mend(self, damage)
+
+    def report_unreadable(self, interface: str | None, error: FormatError) -> None:
+        """For an item that was read outside a transaction."""
+        if isinstance(error, DamagedItemError):
+            self.mend(error)
+        else:
+            self.tally.error(interface, error)
 
     def each(self, call: Callable[[ItemT], ResultT], items: Sequence[ItemT]) -> list[ResultT]:
         """For calls that have no batch form."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 
 from redriver.core import sla
-from redriver.core.errors import EnvironmentFaultError, FormatError
+from redriver.core.errors import EnvironmentFaultError, StoreError
 from redriver.core.keys import INDEX_SHARDS, Key
 from redriver.core.policy import SQS
 from redriver.core.records import DEADLINES, NoticeLine, Story
@@ -100,7 +100,9 @@ def _examine(run: Run, keys: list[Key], known_until: dict[str, float]) -> list[B
                         breaches.append(breach)
                         if not (track.reported or track.restarted_at):
                             first_breaches.append(track.interface)
-            except FormatError as error:
+            except StoreError:
+                raise
+            except Exception as error:
                 run.tally.error(None, error)
         return breaches
 

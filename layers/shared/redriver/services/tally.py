@@ -36,10 +36,7 @@ class Tally:
             self._verdicts[interface, "sla_met" if met else "sla_missed"] += 1
 
     def error(self, interface: str | None, error: Exception) -> None:
-        expected = isinstance(error, RedriverError)
-        # The text of an unforeseen exception might quote a body.
-        cause = str(error) if expected else f"internal error {type(error).__name__} at {_place(error)}"
-        problem = f"{interface}: {cause}" if interface else cause
+        problem = f"{interface}: {cause_of(error)}" if interface else cause_of(error)
         with self._lock:
             self._counts[interface, "errors"] += 1
             if problem in self.problems or len(self.problems) >= MAX_PROBLEMS:
@@ -71,6 +68,13 @@ class Tally:
                 if interface and amount and figure != "errors":
                     found.setdefault(interface, {})[figure] = amount
         return found
+
+
+def cause_of(error: Exception) -> str:
+    """The text of an unforeseen exception might quote a body."""
+    if isinstance(error, RedriverError):
+        return str(error)
+    return f"internal error {type(error).__name__} at {_place(error)}"
 
 
 def _place(error: Exception) -> str:

@@ -213,7 +213,10 @@ class DynamoLedger:
 
     def _action(self, write: Write, revision: str) -> dict[str, Any]:
         action: dict[str, Any] = {"TableName": self._table, "ConditionExpression": "attribute_not_exists(pk)"}
-        if write.revision is not None:
+        if write.revision == "":
+            # Written by hand, or damaged.
+            action["ConditionExpression"] = "attribute_not_exists(rev)"
+        elif write.revision is not None:
             action["ConditionExpression"] = "rev = :rev"
             action["ExpressionAttributeValues"] = {":rev": {"S": write.revision}}
         if write.record is None:

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import secrets
 from collections.abc import Mapping
 from functools import cache
@@ -10,7 +11,7 @@ from typing import Any, get_args
 from pydantic import TypeAdapter, ValidationError
 
 from redriver.core.copying import replace
-from redriver.core.errors import FormatError, NewerFormatError
+from redriver.core.errors import DamagedItemError, NewerFormatError, Remains
 from redriver.core.indexes import due_place, listing_place
 from redriver.core.keys import Key
 from redriver.core.records import Entry, Lane, Record
@@ -18,6 +19,8 @@ from redriver.ports import Stored
 
 VERSION = 1
 TOTALS = "totals#"
+MAX_REMAINS_LENGTH = 64 * 1024
+_PLACE_TIME = re.compile(r"#([0-9]+\.[0-9]+)#")
 Item = Mapping[str, Any]
 _KINDS: dict[str, type[Record]] = {kind.kind: kind for kind in get_args(Record)}
 
@@ -77,10 +80,29 @@ def from_item(item: Item) -> Stored:
             return Stored(NewerFormatError(_name(item), version), revision)
         record = _adapter(kind).validate_json(item["data"]["S"])
     except (KeyError, ValueError, ValidationError):
-        return Stored(FormatError(f"{_name(item)} is damaged"), revision)
+        return Stored(DamagedItemError(item_key(item), _remains(item)), revision)
+    if record.key != item_key(item):
+        return Stored(DamagedItemError(item_key(item), _remains(item)), revision)
     if isinstance(record, Entry) and "payload" in item:
-        record = replace(record, payload=item["payload"]["B"])
+        record = replace(record, payload=item["payload"].get("B"))
     return Stored(record, revision)
+
+
+def _remains(item: Item) -> Remains:
+    state, place, lane = (
+        item.get(name, {}).get("S", "") for name in ("list_shard", "list_order", "due_lane")
+    )
+    at = _PLACE_TIME.search(place)
+    return Remains(
+        text=json.dumps({name: item[name] for name in sorted(item) if name != "payload"}, default=repr)[
+            :MAX_REMAINS_LENGTH
+        ],
+        state=state.partition("#")[0] or None,
+        interface=(place or lane).partition("#")[0] or None,
+        at=float(at[1]) if at else None,
+        is_due=bool(lane),
+        payload=item.get("payload", {}).get("B"),
+    )
 
 
 def _name(item: Item) -> str:

@@ -6,8 +6,8 @@ from functools import partial
 
 from redriver.core.errors import FormatError, RedriverError
 from redriver.core.keys import Key
-from redriver.core.records import Entry, Expected, Notice, Record, Slot, Story
-from redriver.core.tracking_records import Link, Reference, Track
+from redriver.core.records import Damaged, Entry, Expected, Notice, Record, Slot, Story
+from redriver.core.tracking_records import Finished, Link, Reference, Track
 from redriver.ports import BATCH_SIZE, Eraser, Total
 from redriver.services import groups
 from redriver.services.changes import Changes
@@ -74,6 +74,8 @@ def _without(targets: Targets, record: Record) -> Record | None:
         case Link() if record.message_id in ids or (record.interface, record.tracking_id) in tracked:
             return None
         case Reference() if record.target_partition in ids:
+            return None
+        case Damaged() | Finished() if record.partition in ids:
             return None
         case Expected():
             redrives = tuple(each for each in record.redrives if each.message_id not in ids)

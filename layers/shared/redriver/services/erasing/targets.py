@@ -11,6 +11,7 @@ from redriver.core.records import Entry, Step, Story
 from redriver.core.text import digest
 from redriver.core.tracking_records import Track
 from redriver.ports import Bucket
+from redriver.services.books import bare_entry
 from redriver.services.kept import split_key
 
 PREFIX = "erasing/"
@@ -52,7 +53,7 @@ def names_of(record: Entry | Story | Track) -> Names:
 
 
 def cause_of(step: Step) -> str:
-    return replace(_BLANK, step=step).cause
+    return replace(bare_entry("", "", 0), step=step).cause
 
 
 def _ids_of(step: Step) -> list[str]:
@@ -60,19 +61,6 @@ def _ids_of(step: Step) -> list[str]:
     earlier = [each for each in _ID.findall(step.reason) if digest(each, "replay") == step.entry]
     later = [digest(step.entry, "replay")] if step.outcome in _KEPT else []
     return [step.entry, *earlier, *later]
-
-
-_BLANK = Entry(
-    message_id="",
-    interface="",
-    state="parked",
-    step=Step(entry="", at=0, outcome="parked", generation=0, attempt=0, failures=0, rule="", reason=""),
-    at=0,
-    started_at=0,
-    credit=0,
-    body_hash="",
-    match_key="",
-)
 
 
 @dataclass(slots=True)

@@ -1,0 +1,148 @@
+"""Poison is not an outage, and a backlog meets an outage slowly."""
+
+from collections import Counter
+from itertools import count
+
+import pytest
+
+from redriver.core.message import Header, Message
+from tests.support.memory import Answering, MemoryStack
+from tests.support.outage import simulate
+
+BACKOFF_SECONDS = 30
+
+
+class Shop:
+    """A consumer that is up, and fails only poison."""
+
+    def __init__(self, target, **settings):
+        self.memory = memory = MemoryStack(
+            lambda _: Answering(lambda body: "success" if self._take(body) else "retry")
+        )
+        self.clock = memory.clock
+        destination = (
+            {"deliver_to": {"http": "http://127.0.0.1/"}} if target == "http" else {"source_queue": "orders"}
+        )
+        memory.configure(interfaces={"orders": {"retry_queue": "retry", **destination, **settings}})
+        self.failed_at, self.waited, self.tries = {}, {}, Counter()
+        self._numbers = count()
+        self.clock.every(0.25, self._consume)
+
+    def fail(self, poison=0, healthy=0):
+        for kind in ["poison"] * poison + ["healthy"] * healthy:
+            body = f"{kind} {next(self._numbers)}"
+            self.failed_at[body] = self.clock.now()
+            self.memory.broker.put("retry", Message(body.encode(), {"ErrorType": Header("String", "Boom")}))
+
+    def keep_failing(self, seconds, **how_many):
+        until = self.clock.now() + seconds
+        self.clock.every(5, lambda: self.clock.now() < until and self.fail(**how_many))
+
+    def run(self, seconds, tick_seconds=5):
+        """Runs follow closely, so that a wait is the breaker's doing and not the schedule's."""
+        until = self.clock.now() + seconds
+        while (began := self.clock.now()) < until:
+            assert self.memory.drain(tick_seconds=tick_seconds).problems == []
+            self.clock.advance(began + tick_seconds - self.clock.now())
+
+    def longest_wait(self):
+        assert self.waited.keys() == {each for each in self.failed_at if each.startswith("healthy")}
+        return max(self.waited.values())
+
+    def poison(self):
+        return [each for each in self.failed_at if each.startswith("poison")]
+
+    def alerts(self):
+        return [each.subject.split()[-1] for each in self.memory.alerts if "breaker" in each.subject]
+
+    def _take(self, body):
+        self.tries[body] += 1
+        if body.startswith("healthy"):
+            self.waited[body] = self.clock.now() - self.failed_at[body]
+        return body in self.waited
+
+    def _consume(self):
+        for arrival in self.memory.broker.take("orders", 10_000):
+            if not self._take(arrival.message.body.decode()):
+                self.memory.broker.put("retry", arrival.message)
+
+
+@pytest.mark.parametrize("backoff", [{}, {"backoff": "0s"}], ids=["default backoff", "no backoff"])
+@pytest.mark.parametrize("target", ["queue", "http"])
+def test_twice_as_much_poison_as_healthy_traffic_holds_up_none_of_it(target, backoff):
+    shop = Shop(target, **backoff)
+    shop.fail(poison=30, healthy=15)
+    shop.keep_failing(600, poison=2, healthy=1)
+    shop.run(900)
+
+    assert shop.longest_wait() <= (10 if backoff else BACKOFF_SECONDS + 1)
+    assert shop.memory.counts("orders")["parked"] == len(shop.poison())
+    if not backoff:
+        assert (shop.alerts(), {shop.tries[each] for each in shop.poison()}) == ([], {3})
+
+
+@pytest.mark.parametrize("tick_seconds", [5, 60])
+@pytest.mark.parametrize("target", ["queue", "http"])
+def test_healthy_messages_pass_a_breaker_that_poison_has_opened_and_close_it(target, tick_seconds):
+    shop = Shop(target)
+    shop.fail(poison=30)
+    shop.run(180, tick_seconds)
+    assert shop.alerts() == ["opened"]
+    shop.keep_failing(300, poison=2, healthy=1)
+    shop.run(900, tick_seconds)
+
+    assert shop.longest_wait() <= max(BACKOFF_SECONDS, tick_seconds) + 2
+    assert (shop.alerts(), shop.memory.counts("orders")["parked"]) == (
+        ["opened", "closed"],
+        len(shop.poison()),
+    )
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{}, {"backoff": "0s"}, {"backoff": "16m"}, {"max_concurrency": 4}, {"failing_seconds": 0.2}],
+    ids=str,
+)
+def test_a_waiting_backlog_meets_an_outage_with_a_tenth_of_the_calls(settings):
+    outage = simulate("queue", messages=1500, minutes=30, at_once=True, **settings)
+    assert (outage.delivered, outage.parked) == (1500, 0)
+    # Without the breaker each message is tried three times.
+    assert outage.retries_during <= 0.1 * 3 * 1500
+
+
+def test_a_healthy_backlog_is_slowed_by_a_few_round_trips_and_is_not_held():
+    shop = Shop("queue", backoff="0s")
+    shop.fail(healthy=3000)
+    tally = shop.memory.drain()
+    shop.clock.advance(1)
+
+    assert (tally.totals()["redriven"], tally.totals()["held"]) == (3000, 0)
+    assert shop.longest_wait() <= 2
+
+
+def test_the_round_trip_of_a_slow_consumer_is_remembered():
+    outage = simulate(
+        "queue", messages=1500, minutes=30, at_once=True, failing_seconds=90, has_failed_before=True
+    )
+    assert (outage.delivered, outage.parked) == (1500, 1)
+    assert outage.retries_during <= 0.1 * 3 * 1500
+
+
+def test_a_long_delay_of_some_does_not_hold_up_one_that_is_due():
+    slow = {"name": "slow", "when": {"ErrorType": "Slow"}, "then": "retry", "backoff": "10m"}
+    shop = Shop("queue", backoff="0s", rules=[slow])
+    shop.memory.fail("retry", (f"slow {n}" for n in range(300)), ErrorType="Slow")
+    shop.fail(healthy=1)
+    shop.run(10)
+
+    assert shop.longest_wait() <= 2
+
+
+def test_a_backlog_goes_out_though_its_retry_queue_cannot_be_read():
+    shop = Shop("queue", backoff="20m")
+    shop.fail(healthy=300)
+    shop.run(5)
+    shop.clock.advance(1200)
+    shop.memory.broker.depth = lambda _: 1 / 0
+
+    assert shop.memory.drain().totals()["redriven"] == 300
