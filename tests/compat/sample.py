@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 from redriver.core import documents
-from redriver.core.flow_records import Holder, Leases
+from redriver.core.flow_records import Breaker, Holder, Leases, Probe
 from redriver.core.message import Arrival, Header, Message
 from redriver.core.receipts import Receipt, copy_key
 from redriver.core.tracking_records import Progress
@@ -37,6 +37,7 @@ interfaces:
       - {name: noise, when: {ErrorType: [Noise, "Test*"]}, then: discard}
   ledger: {retry_queue: ledger-retry.fifo, source_queue: ledger.fifo, backoff: 2h}
 """
+CROWD = "one of many"
 BLOB = b"\0\xff"
 LARGE = "held large " + "x" * 9000
 OTHER_BROKERS = Message(
@@ -112,6 +113,11 @@ def _live_through(world):
     stamps = {
         each["Body"]: each["MessageAttributes"]["RedriverStamp"]["StringValue"] for each in world.take()
     }
+    world.fail_all([CROWD] * 26)
+    world.drain()
+    world.take()
+    world.damage(*world.items("breaker"))
+    world.drain()
     world.receipt("lost", "arrived", ago=100)
     world.sqs.send_message(QueueUrl=world.variables["REDRIVER_RECEIPTS_QUEUE"], MessageBody="not a receipt")
     world.sweep()
@@ -121,7 +127,11 @@ def _live_through(world):
     for name, message in (("lost", Message(b"lost")), ("other brokers", OTHER_BROKERS)):
         copy = documents.arrival_document(Arrival("sqs", "orders", name, message, 0))
         stack.bucket.create(copy_key("orders", name), documents.dump(copy))
-    shared = (Leases("interface#orders", {"worker": Holder(2, world.clock.now())}), Progress(9, 1, 1))
+    shared = (
+        Leases("interface#orders", {"worker": Holder(2, world.clock.now())}),
+        Progress(9, 1, 1),
+        Breaker("receiver#erp", "open", round_trip_seconds=2, grace=7, graced=(Probe("a", "b", "c", 1),)),
+    )
     stack.ledger.commit([Write(each.key, each, None) for each in shared], {})
     return stamps["stamped"]
 

@@ -11,7 +11,7 @@ from redriver.core.receipts import copy_key
 from redriver.core.records import Record
 from redriver.local.clock import ManualClock
 from redriver.stores import items
-from tests.compat.sample import BLOB, LARGE, OTHER_BROKERS, SAMPLES, restore
+from tests.compat.sample import BLOB, CROWD, LARGE, OTHER_BROKERS, SAMPLES, restore
 from tests.support.world import bodies, figures
 
 STORED = {path.stem: json.loads(path.read_text()) for path in sorted(SAMPLES.glob("*.json"))}
@@ -106,3 +106,9 @@ def test_the_bucket_alone_gives_the_parked_set(world, sample):
 
     assert stored_bodies(world, "parked") == {"parked Zoë", "restored", "to edit", "parked unannounced"}
     assert stored_bodies(world, "discarded") == {"discarded by hand", "discarded by rule", "archived noise"}
+
+
+@pytest.mark.parametrize("sample", [STORED[name] for name in STORED if name != "1"], ids=lambda _: "")
+def test_a_crowd_keeps_its_counts(old):
+    old.fail_all([CROWD] * 27)
+    assert figures(old.drain(tick_seconds=5))["parked"] == 26

@@ -39,7 +39,7 @@ def outage_metrics(stack: SampleStack) -> set[Metric]:
             backoff={"initial": "1s", "factor": 100, "jitter": 0},
             breaker={"min_failures": 5, "probe_interval": "1h"},
         )
-        for number in range(6):
+        for number in range(12):
             stack.fail(f"order {number}")
         return stack.run("drain")
 
