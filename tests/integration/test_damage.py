@@ -78,6 +78,20 @@ def test_a_damaged_held_entry_is_parked_with_its_message(world, text, fifo):
     assert bodies(world.take()) == [text]
 
 
+def test_a_damaged_entry_of_a_return_without_its_stamp_keeps_its_history(world):
+    hold(world, ["order"])
+    world.drain()
+    world.fail(world.take()[0]["Body"])
+    world.drain()
+    world.damage(*(each for each in world.items("entry") if "due_at" in each))
+    world.clock.advance(2400)
+    world.drain()
+
+    history = world.show(world.listed()[0]["id"])["history"]
+    assert [each["outcome"] for each in history] == ["returned", "parked"]
+    assert len(world.items("story")) == 1
+
+
 @pytest.mark.parametrize("fifo", [False, True])
 @pytest.mark.parametrize("left", [None, b"{"], ids=["gone", "unreadable"])
 def test_a_held_message_without_its_body_is_parked_until_that_is_put_back(world, left, fifo):

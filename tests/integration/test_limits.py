@@ -285,7 +285,9 @@ def test_ordered_gives_a_standard_queue_group_order(world):
 )
 def test_workers_are_added_with_the_backlog_and_add_none_themselves(backlog, max_workers, extra):
     memory, leases = MemoryStack(), []
-    memory.configure(max_workers=max_workers, interfaces={"a": {"retry_queue": "a", "source_queue": "b"}})
+    memory.configure(
+        max_workers=max_workers, interfaces={"a": {"retry_queue": "a", "source_queue": "b", "backoff": "0s"}}
+    )
     memory.stack = replace(memory.stack, start_worker=leases.append)
     memory.fail("a", (f"order {n}" for n in range(backlog)))
     memory.drain()

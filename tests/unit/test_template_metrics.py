@@ -37,9 +37,9 @@ def outage_metrics(stack: SampleStack) -> set[Metric]:
         stack.configure(
             deliver_to={"http": receiver.url},
             backoff={"initial": "1s", "factor": 100, "jitter": 0},
-            breaker={"min_failures": 5, "probe_interval": "1h"},
+            breaker={"min_failures": 5, "failure_share": 0.5, "probe_interval": "1h"},
         )
-        for number in range(12):
+        for number in range(6):
             stack.fail(f"order {number}")
         return stack.run("drain")
 

@@ -36,7 +36,7 @@ class FormatError(EnvironmentFaultError):
 
 
 class Remains(NamedTuple):
-    """What a damaged item says beside its fields: the keys of its indexes, and a held message."""
+    """What a damaged item says beside its fields: the keys of its indexes, and more of a held message."""
 
     text: str = ""
     state: str | None = None
@@ -44,6 +44,8 @@ class Remains(NamedTuple):
     at: float | None = None
     is_due: bool = False
     payload: bytes | None = None
+    story: str | None = None
+    is_being_sent: bool = False
 
 
 class DamagedItemError(FormatError):

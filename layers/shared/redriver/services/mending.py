@@ -11,7 +11,7 @@ from redriver.core.job_records import JOBS, ActiveJob
 from redriver.core.keys import REGISTRY, Key, places_of
 from redriver.core.message import STAMP, Arrival
 from redriver.core.policy import UNMATCHED
-from redriver.core.records import CHANNELS, AlertTimer, Damaged, Entry, Group, Lane, Slot, Story
+from redriver.core.records import CHANNELS, AlertTimer, Damaged, Entry, Group, Lane, Outcome, Slot, Story
 from redriver.core.text import iso_time
 from redriver.ports import Total
 from redriver.services import objects, reindex
@@ -107,7 +107,7 @@ def _park_held(run: Run, books: Books, damage: DamagedItemError) -> None:
         raise
     except (NotFoundError, FormatError) as error:
         decision = objects.without_body(entry, error)
-    if story := _story_of(books.changes, entry_id, remains.text, arrival):
+    if story := _story_of(books.changes, entry_id, f"{remains.story} {remains.text}", arrival):
         entry = replace(
             entry,
             message_id=story.id,
@@ -119,15 +119,17 @@ def _park_held(run: Run, books: Books, damage: DamagedItemError) -> None:
             tracking_id=story.tracking_id,
         )
     entry = parked(entry, decision, books.now)
+    was: Outcome = "not_seen_again" if remains.is_being_sent else "held"
     if arrival:
-        books.keep(entry, arrival, was="held")
+        books.keep(entry, arrival, was=was)
         return
-    books.write(entry, was="held")
+    books.write(entry, was=was)
     if remains.payload:
         books.changes.objects[objects.held_key(entry)] = remains.payload
 
 
 def _story_of(changes: Changes, entry_id: str, text: str, arrival: Arrival | None) -> Story | None:
+    """An item that does not name its story may still have the id somewhere."""
     stamp = arrival.message.headers.get(STAMP) if arrival else None
     ids = list(dict.fromkeys([entry_id, *_ID.findall(stamp.text() if stamp else ""), *_ID.findall(text)]))
     stories = changes.readable(Story, map(Story.key_for, ids[:MAX_IDS_TRIED]))

@@ -67,6 +67,11 @@ def to_item(record: Record, revision: str | None = None) -> dict[str, Any]:
             "list_shard": {"S": list_shard(listing.state, listing.shard)},
             "list_order": {"S": listing.place},
         }
+    if isinstance(record, Entry) and record.state == "held":
+        # Should `data` be damaged, these let the message be parked with its history and its totals right.
+        item["story"] = {"S": record.message_id}
+        if record.step.outcome == "not_seen_again":
+            item["sending"] = {"N": "1"}
     if isinstance(record, Entry) and record.payload:
         item["payload"] = {"B": record.payload}
     return item
@@ -102,6 +107,8 @@ def _remains(item: Item) -> Remains:
         at=float(at[1]) if at else None,
         is_due=bool(lane),
         payload=item.get("payload", {}).get("B"),
+        story=item.get("story", {}).get("S"),
+        is_being_sent="sending" in item,
     )
 
 
