@@ -18,7 +18,8 @@ BROKER = pika.URLParameters(os.environ["AMQP_URL"])
 
 
 @forward_failures(os.environ["RETRY_QUEUE"], client=BROKER)
-def handle(properties, body):
+def handle(method, properties, body):
+    """With `method` among the arguments, a retry has the routing key that this delivery had."""
     with step("mapping"):
         order = json.loads(body)
         sku, quantity = order["sku"], int(order["quantity"])
@@ -32,7 +33,7 @@ def consume(source_queue):
 
     def on_message(channel, method, properties, body):
         try:
-            handle(properties, body)
+            handle(method, properties, body)
         except ForwardError as fault:
             # Not acknowledged, so the broker keeps it. Requeueing in a loop would use up a quorum
             # queue's delivery limit within moments.

@@ -62,7 +62,8 @@ def test_what_the_broker_would_act_on_again_is_moved_or_removed(rabbit, client):
     forward_failure(delivery, ValueError("no"), retry_queue=retry, client=client, attributes={"Order": 7})
 
     report = {"ErrorType": "ValueError", "RetryCount": 1, "ErrorMessage": "no", "Order": 7}
-    assert rabbit.take_all(retry) == [(b"", {**report, "OriginalUserId": OTHER_USER, "OriginalCC": [copied]})]
+    moved = {"UserId": OTHER_USER, "CC": [copied], "Exchange": "", "RoutingKey": source}
+    assert rabbit.take_all(retry) == [(b"", report | {f"Original{name}": moved[name] for name in moved})]
     assert rabbit.depth(copied) == 0
 
 

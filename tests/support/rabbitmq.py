@@ -104,7 +104,7 @@ def receive_all(broker: RabbitBroker, queue: str) -> list[Arrival]:
 
 
 def redrives(arrivals: list[Arrival], stamp: str | None = "a stamp") -> list[Outgoing]:
-    return [Outgoing(each.broker_id, each.message, stamp, "group") for each in arrivals]
+    return [Outgoing(each.broker_id, each.message, stamp, "group", settles=each) for each in arrivals]
 
 
 class SecretVersions:
@@ -349,9 +349,9 @@ def _definitions() -> dict:
     rights[LIMITED_USER] = {"configure": "^$", "write": r"^amq\.default$", "read": "^allowed-"}
     # What docs/rabbitmq.md asks for, so that Redriver can have exchanges of its own.
     rights[EXCHANGE_USER] = {
-        "configure": r"^redriver\.to\.",
-        "write": r"^(amq\.default$|redriver\.to\.|allowed-)",
-        "read": r"^(redriver\.to\.|allowed-)",
+        "configure": r"^redriver\.(to|bcc)\.",
+        "write": r"^(amq\.default$|redriver\.(to|bcc)\.|allowed-)",
+        "read": r"^(redriver\.(to|bcc)\.|allowed-)",
     }
     rights[BINDING_USER] = {**rights[EXCHANGE_USER], "write": r"^(amq\.default$|allowed-)"}
     return {

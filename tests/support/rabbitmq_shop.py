@@ -18,13 +18,14 @@ class Shop:
         fixed_key: str | None = None,
         bound_by: str | None = None,
         label: str = "allowed-work",
+        arguments: dict | None = None,
     ) -> None:
         """`dlx` is an exchange type. With the label `BY_POLICY`, the queue has no arguments of its own."""
         unique = uuid.uuid4().hex[:8]
-        self.rabbit, self.exchange = rabbit, f"shop-{unique}"
+        self.rabbit, self.client, self.exchange = rabbit, rabbit.parameters(), f"shop-{unique}"
         self.key = f"order.created.{unique}" if key is None else key
         self.dlx = POLICY_DLX if label == BY_POLICY else f"dlx-{unique}"
-        arguments = {} if label == BY_POLICY else {"x-dead-letter-exchange": self.dlx}
+        arguments = {} if label == BY_POLICY else {"x-dead-letter-exchange": self.dlx, **(arguments or {})}
         if fixed_key:
             arguments["x-dead-letter-routing-key"] = fixed_key
         self.source, self.retry = f"{label}-{unique}", f"allowed-dead-{unique}"

@@ -45,7 +45,7 @@ def forward_failure(
     `message` is sent as it is now, so pass one that has not been changed. `retry_queue` is a name, a URL or
     an ARN. `attributes` are added where there is room. Raises ForwardError if the send is not confirmed.
 
-    For RabbitMQ, `message` is `(properties, body)` and `client` is pika's connection parameters.
+    For RabbitMQ, `message` is `(method, properties, body)` and `client` is pika's connection parameters.
     """
     _forward(_first_message([message], client), error, retry_queue, client, error_type, attributes or {})
 
@@ -93,6 +93,7 @@ def _first_message(candidates: Sequence[object], client: object) -> Received | M
         from redriver.sdk import _rabbitmq
 
         _rabbitmq.check_client(client)
+        return _rabbitmq.with_route(received, candidates)
     return received
 
 

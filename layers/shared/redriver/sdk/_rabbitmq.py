@@ -8,11 +8,12 @@ from dataclasses import replace
 from functools import partial
 
 from pika.connection import Parameters
-from pika.spec import BasicProperties
+from pika.spec import Basic, BasicProperties
 
 from redriver.brokers.rabbitmq import fields, wire
 from redriver.brokers.rabbitmq.link import Link, explain
 from redriver.brokers.rabbitmq.publisher import BLOCKED_SECONDS, Publisher
+from redriver.brokers.rabbitmq.routes import ORIGINAL_EXCHANGE, ORIGINAL_ROUTING_KEY
 from redriver.core.errors import BrokerError
 from redriver.core.message import ERROR_MESSAGE, ERROR_TYPE, RETRY_COUNT, Message
 from redriver.sdk._errors import ForwardError
@@ -29,12 +30,31 @@ _lock = threading.Lock()
 
 def snapshot(candidates: Sequence[object]) -> Message | None:
     """Copy the properties and the body found among a handler's arguments, or in a tuple there."""
-    parts = [part for each in candidates for part in (each if isinstance(each, tuple) else [each])]
+    parts = _parts(candidates)
     properties = next((each for each in parts if isinstance(each, BasicProperties)), None)
     body = next((each for each in parts if isinstance(each, bytes)), None)
     if properties is None or body is None:
         return None
     return wire.read_message(properties, body)
+
+
+def with_route(message: Message, candidates: Sequence[object]) -> Message:
+    """Records how the delivery was routed, if its method is there, so that its redrive gets that key."""
+    method = next(
+        (each for each in _parts(candidates) if isinstance(each, Basic.Deliver | Basic.GetOk)), None
+    )
+    if method is None:
+        return message
+    route = {ORIGINAL_EXCHANGE: method.exchange, ORIGINAL_ROUTING_KEY: method.routing_key}
+    recorded = replace(message, headers={**message.headers, **fields.read_table(route)})
+    if wire.room_bytes(recorded) < 0:
+        logger.warning("A message has no room for %s", ORIGINAL_ROUTING_KEY)
+        return message
+    return recorded
+
+
+def _parts(candidates: Sequence[object]) -> list[object]:
+    return [part for each in candidates for part in (each if isinstance(each, tuple) else [each])]
 
 
 def check_client(client: object) -> None:

@@ -7,6 +7,7 @@ from pika.connection import Parameters
 from pika.spec import PERSISTENT_DELIVERY_MODE, BasicProperties
 
 from redriver.brokers.rabbitmq import fields, wire
+from redriver.brokers.rabbitmq.routes import ORIGINAL_EXCHANGE, ORIGINAL_ROUTING_KEY
 from redriver.core.errors import BrokerError
 from redriver.core.message import Header, Message
 from redriver.core.receipts import TRACKING_ID
@@ -24,8 +25,9 @@ def prepare(draft: Draft, tracking_id: str, parameters: Parameters) -> Prepared:
         raise TypeError("properties must be pika's BasicProperties")
     body = draft.body.encode() if isinstance(draft.body, str) else draft.body
     given = wire.read_message(draft.properties or BasicProperties(), body)
-    # Properties taken from a received message still hold that message's id and stamp.
-    headers = {name: header for name, header in given.headers.items() if name not in OUR_NAMES}
+    # Properties taken from a received message still hold that message's id, stamp and routing key.
+    stale = (*OUR_NAMES, ORIGINAL_EXCHANGE, ORIGINAL_ROUTING_KEY)
+    headers = {name: header for name, header in given.headers.items() if name not in stale}
     headers |= fields.read_table(draft.attributes) | {TRACKING_ID: Header("string", tracking_id)}
     message = replace(given, headers=headers, envelope={**_PERSISTENT, **given.envelope})
     with raising(SendError, f"The message was not sent to {draft.queue}"):

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from dataclasses import replace
 from functools import cache, partial
+from typing import Protocol, runtime_checkable
 
 from redriver.config.environment import Environment
 from redriver.core import queue_checks, rule_checks
@@ -38,6 +39,13 @@ _NOT_THE_NETWORK = re.compile(
 _NO_TABLE = "ResourceNotFoundException"
 _CANNOT_CONNECT = "cannot connect to the broker"
 LoadConfig = Callable[[Callable[[FormatError], None]], Configuration]
+
+
+@runtime_checkable
+class _Examiner(Protocol):
+    """A broker that has findings of its own."""
+
+    def examine_source(self, queue: str) -> list[Finding]: ...
 
 
 def examine(stack: Stack, account: Account, environment: Environment, load: LoadConfig) -> list[Finding]:
@@ -165,6 +173,7 @@ def _broker(exam: Examination, stack: Stack, settings: MqBroker, interfaces: lis
         for name in dict.fromkeys([*named, settings.forward_unmatched_to, settings.receipts_queue])
         if name
     ]
+    sources = {each.source_queue for each in interfaces if each.broker == settings.name}
     try:
         exam.account.try_secret(settings.secret)
     except RedriverError as error:
@@ -189,6 +198,8 @@ def _broker(exam: Examination, stack: Stack, settings: MqBroker, interfaces: lis
                 yield Check("queue", f"{settings.name}/{name}").problem(str(error), mend)
             else:
                 yield check.ok("it takes the login, from this machine")
+                if name in sources and isinstance(broker, _Examiner):
+                    yield from broker.examine_source(name)
 
 
 def _unreachable(exam: Examination, check: Check, error: str) -> Finding:

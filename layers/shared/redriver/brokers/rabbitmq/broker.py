@@ -7,13 +7,14 @@ from contextlib import contextmanager
 from functools import partial
 
 from redriver.brokers.connecting import Connector
-from redriver.brokers.rabbitmq import routes, wire
+from redriver.brokers.rabbitmq import checks, fields, routes, wire
 from redriver.brokers.rabbitmq.deaths import cause_of_arrival
 from redriver.brokers.rabbitmq.link import ChannelPool
 from redriver.brokers.rabbitmq.login import log_in
 from redriver.brokers.rabbitmq.publisher import Publisher
 from redriver.brokers.rabbitmq.reader import Delivery, QueueReader, ReadingChannel
 from redriver.core.errors import BrokerError
+from redriver.core.findings import Check, Finding
 from redriver.core.message import Arrival, Outgoing, Queue, Refusal
 from redriver.ports import Clock
 
@@ -66,6 +67,13 @@ class RabbitBroker:
         _finish(ReadingChannel.acknowledge, [each for each in given_back if each.broker_id in copied])
         _finish(ReadingChannel.requeue, [each for each in given_back if each.broker_id not in copied])
 
+    def examine_source(self, queue: str) -> list[Finding]:
+        check = Check("routing keys", f"{self._name}/{queue}")
+        try:
+            return [checks.about_routing_keys(check, queue, self._publisher.topology())]
+        except BrokerError as error:
+            return [check.not_checked(str(error), "run doctor again once the broker answers")]
+
     def close(self) -> None:
         self._reading.close()
         self._publisher.close()
@@ -81,7 +89,7 @@ class RabbitBroker:
             broker=self._name,
             queue=queue,
             broker_id=uuid.uuid4().hex,
-            message=message,
+            message=routes.noting_key(message, fields.read_name(delivery.routing_key)) if death else message,
             received_at=now,
             origin=death.queue if death else None,
             transport=facts | death.facts() if death else facts,
@@ -93,7 +101,7 @@ class RabbitBroker:
 
 def _keys(outgoing: Outgoing, queue: Queue) -> routes.Keys | None:
     if outgoing.stamp is not None:
-        return routes.keys_for_redrive(outgoing.message.headers, queue.address, outgoing.stamp)
+        return routes.keys_for_redrive(outgoing.message, queue.address, outgoing.stamp)
     return routes.keys_for_passing_on(outgoing.settles) if outgoing.settles else None
 
 

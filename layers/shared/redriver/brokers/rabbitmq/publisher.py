@@ -84,7 +84,7 @@ class Publisher:
     def __init__(self, connect: Callable[[], Link]) -> None:
         self._channels = ChannelPool(connect, _ConfirmingChannel)
         self._probed: Link | None = None
-        self._without_exchange: set[str] = set()
+        self._denied_exchanges: set[str] = set()
 
     def publish(
         self, queue: str, messages: Sequence[Message], keys: Sequence[Keys | None] = ()
@@ -100,6 +100,10 @@ class Publisher:
                 break
         return outcomes
 
+    def topology(self) -> LiveTopology:
+        with self._channels.borrowed() as channel:
+            return LiveTopology(channel.link, self._denied_exchanges)
+
     def close(self) -> None:
         self._channels.close()
 
@@ -108,7 +112,7 @@ class Publisher:
         contents = {}
         with self._channels.borrowed() as channel:
             self._check_unblocked(channel)
-            topology, username = LiveTopology(channel.link, self._without_exchange), channel.link.username
+            topology, username = LiveTopology(channel.link, self._denied_exchanges), channel.link.username
             for index, (message, keys) in enumerate(messages):
                 try:
                     way = route(keys, queue, topology)
@@ -135,7 +139,7 @@ class Publisher:
             if channel.failure:
                 raise BrokerError(explain(channel.failure))
             self._probed = channel.link
-            self._without_exchange.clear()
+            self._denied_exchanges.clear()
 
 
 def _groups(messages: Sequence[_Keyed]) -> Iterator[list[_Keyed]]:

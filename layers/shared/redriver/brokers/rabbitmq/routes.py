@@ -4,13 +4,12 @@ A queue with no `x-dead-letter-routing-key` dead-letters by the message's own ke
 other key can be dropped when it fails again.
 """
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 from redriver.brokers.rabbitmq.deaths import cause_of_arrival, deaths, key_text
 from redriver.core.errors import NewerFormatError
-from redriver.core.message import STAMP, Arrival, Header
+from redriver.core.message import STAMP, Arrival, Message
 from redriver.core.stamp import parse_stamp
 from redriver.core.text import digest, one_line
 
@@ -18,9 +17,9 @@ ORIGINAL_CC = "OriginalCC"
 ORIGINAL_EXCHANGE = "OriginalExchange"
 ORIGINAL_ROUTING_KEY = "OriginalRoutingKey"
 ARRIVAL_KEY = "amqp.routing_key"
-EXCHANGE_PREFIX = "redriver.to."
 MAX_NAME_BYTES = 255
 
+_DEAD_LETTER_KEY = "dead_letter_key"
 # Where a consumer that forwards a failure records how the message had reached it: the SDK, then Spring.
 _RECORDED = ((ORIGINAL_ROUTING_KEY, ORIGINAL_EXCHANGE), ("x-original-routingKey", "x-original-exchange"))
 
@@ -52,38 +51,49 @@ class Route:
 
 
 class Topology(Protocol):
-    def has_own_exchange(self, queue: str) -> bool:
-        """Whether `own_exchange(queue)` is bound to the queue now, and takes our messages."""
+    def bind(self, exchange: str, queue: str) -> bool:
+        """Makes a fanout exchange that leads to this queue alone. False if we may not use one."""
 
     def may_be_queue(self, name: str) -> bool:
         """False only if the broker has just said that there is no such queue."""
 
 
-def own_exchange(queue: str) -> str:
-    name = EXCHANGE_PREFIX + queue
-    return name if fits_a_name(name) else EXCHANGE_PREFIX + digest(queue)
+def own_exchange(queue: str, *, with_bcc: bool = False) -> str:
+    """`x-death` hides a BCC but names the exchange, so the name tells the next round to add one again."""
+    prefix = "redriver.bcc." if with_bcc else "redriver.to."
+    return prefix + (queue if fits_a_name(prefix + queue) else digest(queue))
 
 
 def fits_a_name(text: str) -> bool:
     return len(text.encode(errors="replace")) <= MAX_NAME_BYTES
 
 
-def keys_for_redrive(headers: Mapping[str, Header], queue: str, stamp: str) -> Keys | None:
-    """From the headers as they were on the retry queue. None where nobody recorded a key."""
+def noting_key(message: Message, key: str) -> Message:
+    """Keeps a dead letter's key on the retry queue, where that will tell whether its CC keys matter."""
+    if "CC" not in message.headers:
+        return message
+    return replace(message, envelope={**message.envelope, _DEAD_LETTER_KEY: key})
+
+
+def keys_for_redrive(message: Message, queue: str, stamp: str) -> Keys | None:
+    """From the message as it was on the retry queue. None where nobody recorded a key."""
+    headers, next_key = message.headers, message.envelope.get(_DEAD_LETTER_KEY)
     # The broker's word comes first: a consumer's record stays on a message, and may be of an earlier round.
-    for death in deaths(headers):
-        if death.queue == queue and death.routing_keys:
-            key, *cc = death.routing_keys
-            # The broker removes CC when it dead-letters by a fixed key, and then those keys do not matter.
-            routed_by_cc = "CC" in headers or ORIGINAL_CC in headers
-            # The default exchange can have brought it here only by this name, in a BCC if nowhere else.
-            return Keys(key, tuple(cc) if routed_by_cc else (), with_queue_name=not death.exchange)
+    for death in (each for each in deaths(headers) if each.routing_keys):
+        key, *cc = death.routing_keys
+        if death.queue == queue:
+            has_fixed_key = next_key not in (None, key)
+            # By these exchanges it had the queue's name as a key, in a BCC if nowhere else.
+            with_queue_name = death.exchange in ("", own_exchange(queue, with_bcc=True))
+            return Keys(key, () if has_fixed_key else tuple(cc), with_queue_name)
+        next_key = key
     for key_name, exchange_name in _RECORDED:
         if key_name in headers and isinstance(headers[key_name].value, str | bytes):
             by_default = exchange_name in headers and not headers[exchange_name].text()
-            was_here = _interface(headers[STAMP].text()) if STAMP in headers else None
-            is_address = by_default and not (was_here and was_here == _interface(stamp))
-            return Keys(key_text(headers[key_name]), with_queue_name=by_default, may_be_address=is_address)
+            was_ours = _interface(headers[STAMP].text()) if STAMP in headers else None
+            is_address = by_default and not (was_ours and was_ours == _interface(stamp))
+            # A consumer does not say which queue it read, so this may be another one.
+            return Keys(key_text(headers[key_name]), with_queue_name=True, may_be_address=is_address)
     # It died on another queue: this is a replay to another interface, or one that a `match` chose.
     elsewhere = cause_of_arrival(headers, retry_queue="")
     if elsewhere and elsewhere.routing_keys and (key := elsewhere.routing_keys[0]) != elsewhere.queue:
@@ -94,7 +104,7 @@ def keys_for_redrive(headers: Mapping[str, Header], queue: str, stamp: str) -> K
 def keys_for_passing_on(arrival: Arrival) -> Keys | None:
     """For a move between dead-letter queues. `x-death` goes along, and holds the key for the consumer."""
     key = arrival.transport.get(ARRIVAL_KEY, arrival.queue)
-    return None if key == arrival.queue else Keys(key, with_queue_name=True, optional=True)
+    return None if key == arrival.queue else Keys(key, optional=True)
 
 
 def route(keys: Keys | None, queue: str, topology: Topology) -> Route:
@@ -110,8 +120,9 @@ def route(keys: Keys | None, queue: str, topology: Topology) -> Route:
     if keys.may_be_address and topology.may_be_queue(keys.key):
         return by_name
     bcc = () if queue in (keys.key, *keys.cc) else (queue,)
-    if topology.has_own_exchange(queue):
-        return Route(own_exchange(queue), keys.key, keys.cc, bcc if keys.with_queue_name else ())
+    with_bcc = keys.with_queue_name and bool(bcc)
+    if topology.bind(exchange := own_exchange(queue, with_bcc=with_bcc), queue):
+        return Route(exchange, keys.key, keys.cc, bcc if with_bcc else ())
     # The default exchange gives a copy to every queue that one of the keys names.
     taken = next((each for each in others if topology.may_be_queue(each)), None)
     if taken is None:
@@ -119,8 +130,8 @@ def route(keys: Keys | None, queue: str, topology: Topology) -> Route:
     if keys.optional:
         return by_name
     raise UnsendableError(
-        f"a queue named like its routing key '{one_line(taken, 60)}' would get a copy; "
-        f"let Redriver use the exchange {own_exchange(queue)} (see `redriver doctor`), then replay"
+        f"a queue named like its routing key '{one_line(taken, 60)}' could get a copy; "
+        "grant what `redriver doctor` asks for, then replay"
     )
 
 

@@ -1,19 +1,24 @@
 """What the broker says, just before one batch is published, about the ways to a queue."""
 
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 
 from pika.exceptions import ChannelClosedByBroker
 from pika.spec import ACCESS_REFUSED, NOT_FOUND, PRECONDITION_FAILED, RESOURCE_LOCKED
 
 from redriver.brokers.rabbitmq.deaths import readable
 from redriver.brokers.rabbitmq.link import Channel, Link
-from redriver.brokers.rabbitmq.routes import fits_a_name, own_exchange
+from redriver.brokers.rabbitmq.routes import fits_a_name
 from redriver.core.errors import BrokerError
+
+# A queue whose node is down is not found either, but in other words.
+NO_SUCH_QUEUE = "NOT_FOUND - no queue"
 
 
 class LiveTopology:
-    """One for each batch, since queues come and go. `denied` remembers where we may have no exchange."""
+    """One for each batch, since queues come and go. `denied` remembers the exchanges we may not use."""
 
     def __init__(self, link: Link, denied: set[str]) -> None:
         self._link = link
@@ -21,10 +26,10 @@ class LiveTopology:
         self._bound: set[str] = set()
         self._queues: dict[str, bool] = {}
 
-    def has_own_exchange(self, queue: str) -> bool:
-        if queue not in self._bound and queue not in self._denied:
-            (self._bound if self._bind(queue) else self._denied).add(queue)
-        return queue in self._bound
+    def bind(self, exchange: str, queue: str) -> bool:
+        if exchange not in self._bound and exchange not in self._denied:
+            (self._bound if self._bind(exchange, queue) else self._denied).add(exchange)
+        return exchange in self._bound
 
     def may_be_queue(self, name: str) -> bool:
         if name not in self._queues:
@@ -32,8 +37,31 @@ class LiveTopology:
             self._queues[name] = bool(name) and fits_a_name(name) and self._look_for(name)
         return self._queues[name]
 
-    def _bind(self, queue: str) -> bool:
-        exchange = own_exchange(queue)
+    def may_use(self, exchange: str, queue: str) -> bool:
+        """Whether the user has the rights that `bind` needs, found by requests that change nothing."""
+
+        def declare(channel: Channel) -> None:
+            # Rights are checked first, and then this argument is refused for its type.
+            arguments = {"alternate-exchange": 0}
+            channel.ask(
+                lambda reply: channel.raw.exchange_declare(
+                    exchange, "fanout", durable=True, auto_delete=True, arguments=arguments, callback=reply
+                )
+            )
+
+        def unbind(channel: Channel) -> None:
+            channel.ask(
+                lambda reply: channel.raw.queue_unbind(queue, exchange, uuid.uuid4().hex, None, reply)
+            )
+
+        for request in (declare, unbind, partial(_publish_nothing, exchange)):
+            with self._channel(ACCESS_REFUSED, PRECONDITION_FAILED, NOT_FOUND) as channel:
+                request(channel)
+            if getattr(channel.failure, "reply_code", None) == ACCESS_REFUSED:
+                return False
+        return True
+
+    def _bind(self, exchange: str, queue: str) -> bool:
         with self._channel(ACCESS_REFUSED, PRECONDITION_FAILED) as channel:
             raw = channel.raw
             # It goes when its queue does. Left unbound, it could pass messages to an alternate exchange.
@@ -43,10 +71,7 @@ class LiveTopology:
                 )
             )
             channel.ask(lambda reply: raw.queue_bind(queue, exchange, "", callback=reply))
-            # A publish that is rolled back tests the right to write, with no real message in doubt.
-            channel.ask(raw.tx_select)
-            channel.do(lambda: raw.basic_publish(exchange, "", b""))
-            channel.ask(raw.tx_rollback)
+            _publish_nothing(exchange, channel)
             return True
         return False
 
@@ -57,8 +82,7 @@ class LiveTopology:
         with self._channel(NOT_FOUND, RESOURCE_LOCKED, ACCESS_REFUSED) as channel:
             channel.ask(lambda reply: channel.raw.queue_declare(name, passive=True, callback=reply))
             return True
-        # A queue whose node is down is not found either, in other words.
-        return not getattr(channel.failure, "reply_text", "").startswith("NOT_FOUND - no queue")
+        return not getattr(channel.failure, "reply_text", "").startswith(NO_SUCH_QUEUE)
 
     @contextmanager
     def _channel(self, *expected: int) -> Iterator[Channel]:
@@ -73,3 +97,10 @@ class LiveTopology:
         else:
             with suppress(BrokerError):
                 channel.do(channel.raw.close)
+
+
+def _publish_nothing(exchange: str, channel: Channel) -> None:
+    """A publish that is rolled back tests the right to write, with no real message in doubt."""
+    channel.ask(channel.raw.tx_select)
+    channel.do(lambda: channel.raw.basic_publish(exchange, "", b""))
+    channel.ask(channel.raw.tx_rollback)
