@@ -12,6 +12,16 @@
           <policyEntry queue="small.>" memoryLimit="64kb" producerFlowControl="true">
             <pendingQueuePolicy><vmQueueCursor/></pendingQueuePolicy>
           </policyEntry>
+          <policyEntry queue="own.>">
+            <deadLetterStrategy>
+              <individualDeadLetterStrategy queuePrefix="DLQ." processNonPersistent="true"/>
+            </deadLetterStrategy>
+          </policyEntry>
+          <policyEntry queue="expiring.>">
+            <deadLetterStrategy>
+              <individualDeadLetterStrategy queuePrefix="DLQ." expiration="3153600000000"/>
+            </deadLetterStrategy>
+          </policyEntry>
         </policyEntries>
       </policyMap>
     </destinationPolicy>

@@ -97,7 +97,7 @@ def write_message(outgoing: Outgoing, queue: Destination, new_id: MessageId, now
     message, envelope = outgoing.message, outgoing.message.envelope
     if "unsendable" in envelope:
         raise WireError(envelope["unsendable"])
-    compressed, expiration = envelope.get("compressed", False), envelope.get("expiration", 0)
+    compressed, expiration = envelope.get("compressed", False), _expiration(outgoing)
     headers = _headers_to_send(outgoing)
     return JmsMessage(
         kind=Kind[envelope.get("kind", "text").upper()],
@@ -122,6 +122,13 @@ def write_message(outgoing: Outgoing, queue: Destination, new_id: MessageId, now
         user_id=envelope.get("user_id"),
         blob=Blob(**envelope["blob"]) if "blob" in envelope else None,
     )
+
+
+def _expiration(outgoing: Outgoing) -> int:
+    """A dead letter's expiry is its dead-letter queue's, and would have the redrive dropped in time."""
+    message = outgoing.message
+    died = CAUSE in message.headers or message.envelope.get("original_destination", "").startswith("queue:")
+    return 0 if died and outgoing.stamp is not None else message.envelope.get("expiration", 0)
 
 
 def _headers_to_send(outgoing: Outgoing) -> Mapping[str, Header]:
