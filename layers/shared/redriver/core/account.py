@@ -21,6 +21,7 @@ class QueueFacts:
     key: str | None = None
     """Its KMS key, by id, alias or ARN."""
     policy: str | None = None
+    deduplicates_by_content: bool = False
 
     @property
     def name(self) -> str:

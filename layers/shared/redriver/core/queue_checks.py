@@ -16,6 +16,12 @@ MIN_RETENTION_SECONDS = 86400
 def about_pair(interface: Interface, retry: QueueFacts, source: QueueFacts | None) -> Iterator[Finding]:
     yield _retention(Check("retention", interface.name), retry, source)
     yield _own_policy(Check("redrive policy", interface.name), retry)
+    if retry.deduplicates_by_content:
+        yield Check("deduplication", interface.name).warning(
+            f"{retry.name} deduplicates by content, so SQS drops a second failure that a consumer forwards "
+            "within five minutes with no deduplication id",
+            f"turn ContentBasedDeduplication off on {retry.name}; the SDK and redrive policies need none",
+        )
     if source:
         yield _kinds(Check("fifo", interface.name), retry, source)
         yield _way_in(Check("dead-lettering", interface.name), retry, source)

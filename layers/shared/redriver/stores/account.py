@@ -67,6 +67,7 @@ class AwsAccount:
             max_receives=int(redrive["maxReceiveCount"]) if "maxReceiveCount" in redrive else None,
             key=found.get("KmsMasterKeyId") or None,
             policy=found.get("Policy") or None,
+            deduplicates_by_content=found.get("ContentBasedDeduplication") == "true",
         )
 
     def dead_letter_sources(self, queue_arn: str) -> list[str]:
