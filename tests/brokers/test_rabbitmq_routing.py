@@ -105,6 +105,16 @@ def test_the_consumer_sees_nothing_of_how_it_was_routed_but_the_exchange(rabbit,
     assert shop.take()[1].headers.keys() - {"x-delivery-count"} == {"shop", "RedriverStamp"}
 
 
+def test_a_consumer_can_publish_again_by_the_way_that_our_own_exchange_shows_it(rabbit, with_exchanges):
+    shop = Shop(rabbit)
+    shop.produce()
+    shop.reject()
+    redrive(with_exchanges, shop)
+    method, properties, body = shop.take()
+    rabbit.publish(method.routing_key, [(properties, body)], method.exchange)
+    assert shop.depths() == {"source": 1, "subscriber": 1}
+
+
 @contextmanager
 def a_namesake(rabbit, shop, which):
     """Gives the name of a queue for the key to be like, and a way to count what is on it."""

@@ -141,6 +141,7 @@ class RabbitRig:
             "ca_file": str(self.ca_file),
         }
         self.login = {"username": USER, "password": PASSWORD}
+        self._kept: pika.Connection | None = None
         self._epmd: subprocess.Popen | None = None
         self._server: subprocess.Popen | None = None
 
@@ -170,6 +171,18 @@ class RabbitRig:
         with pika.Connection(self.parameters(user)) as connection:
             yield connection.channel()
 
+    @contextmanager
+    def quick_channel(self) -> Iterator:
+        """On a connection that is kept. Do not publish on it: an alarm would block it."""
+        if self._kept is None or not self._kept.is_open:
+            self._kept = pika.Connection(self.parameters())
+        channel = self._kept.channel()
+        try:
+            yield channel
+        finally:
+            if channel.is_open:
+                channel.close()
+
     def queue(self, label: str, kind: str = "quorum", arguments: dict | None = None) -> str:
         name = f"{label}-{uuid.uuid4().hex[:8]}"
         self.declare(name, kind, arguments)
@@ -184,7 +197,7 @@ class RabbitRig:
             channel.queue_delete(queue)
 
     def depth(self, queue: str) -> int:
-        with self.channel() as channel:
+        with self.quick_channel() as channel:
             return channel.queue_declare(queue, passive=True).method.message_count
 
     def await_depth(self, queue: str, count: int) -> None:
@@ -257,6 +270,7 @@ class RabbitRig:
             self._evaluate(f"rabbit_alarm:clear_alarm({alarm}), rabbit_alarm:get_alarms().")
 
     def restart(self) -> None:
+        self._close_kept()
         _kill(self._server)
         ports = (self.plain_port, self.tls_port, self.mutual_tls_port, self._dist_port)
         eventually(lambda: not any(map(_is_listening, ports)))
@@ -268,8 +282,14 @@ class RabbitRig:
         self._start_server()
 
     def stop(self) -> None:
+        self._close_kept()
         _kill(self._server)
         _kill(self._epmd)
+
+    def _close_kept(self) -> None:
+        kept, self._kept = self._kept, None
+        if kept and kept.is_open:
+            kept.close()
 
     def _start_server(self) -> None:
         self._server = server = self._spawn(SBIN / "rabbitmq-server")

@@ -30,7 +30,7 @@ class Shop:
             arguments["x-dead-letter-routing-key"] = fixed_key
         self.source, self.retry = f"{label}-{unique}", f"allowed-dead-{unique}"
         self.subscriber = f"audit-{unique}"
-        with rabbit.channel() as channel:
+        with rabbit.quick_channel() as channel:
             channel.exchange_declare(self.exchange, "fanout")
             channel.exchange_declare(self.dlx, dlx)
             channel.queue_declare(self.source, durable=True, arguments={"x-queue-type": kind, **arguments})
@@ -48,7 +48,7 @@ class Shop:
 
     def take(self, queue: str | None = None, *, reject: bool = False) -> tuple:
         """The next delivery, as pika gives it."""
-        with self.rabbit.channel() as channel:
+        with self.rabbit.quick_channel() as channel:
             delivery = eventually(lambda: (got := channel.basic_get(queue or self.source))[0] and got)
             if reject:
                 channel.basic_reject(delivery[0].delivery_tag, requeue=False)

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pika.data import LongLong
 
-from redriver.brokers.rabbitmq import fields, wire
+from redriver.brokers.rabbitmq import fields, routes, wire
 from redriver.brokers.rabbitmq.backlog import Backlog
 from redriver.brokers.rabbitmq.deaths import cause_of_arrival
 from redriver.core import documents
@@ -108,3 +108,47 @@ def test_the_sdk_asks_for_connection_parameters_before_the_first_failure():
 def test_importing_the_sdk_does_not_import_pika():
     check = "import sys, redriver.sdk; sys.exit('pika' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", check], check=False).returncode == 0
+
+
+class NoExchangesAndNoQueues:
+    def bind(self, exchange, queue):
+        return False
+
+    def may_be_queue(self, name):
+        return False
+
+
+def route_of(headers):
+    keys = routes.keys_for_redrive(Message(b"", fields.read_table(headers)), "orders", "a stamp")
+    return routes.route(keys, "orders", NoExchangesAndNoQueues())
+
+
+def death_on(queue, keys, reason="rejected"):
+    return {"x-death": [{"queue": queue, "reason": reason, "exchange": "shop", "routing-keys": keys}]}
+
+
+@pytest.mark.parametrize(
+    ("headers", "key"),
+    [
+        (death_on("orders", ["dead"]) | {"OriginalRoutingKey": "stale"}, "dead"),
+        (death_on("upstream", ["dead"]) | {"OriginalRoutingKey": "recorded"}, "recorded"),
+        ({"OriginalRoutingKey": "ours", "x-original-routingKey": "spring"}, "ours"),
+        (death_on("delay", ["waiting"], "expired") | {"ErrorType": "Timeout"}, "orders"),
+        (death_on("orders", []), "orders"),
+        (death_on("orders", "no list"), "orders"),
+        ({"OriginalRoutingKey": None, "x-original-routingKey": ["no text"]}, "orders"),
+    ],
+)
+def test_the_key_of_a_redrive(headers, key):
+    assert route_of(headers) == routes.Route("", key, bcc=() if key == "orders" else ("orders",))
+
+
+@pytest.mark.parametrize("key", ["é" * 128, "\ud83d"], ids=["too long", "half a pair"])
+def test_a_recorded_key_that_amqp_cannot_carry_is_unsendable(key):
+    with pytest.raises(wire.UnsendableError, match="routing key"):
+        route_of({"OriginalRoutingKey": key})
+
+
+def test_the_longest_queue_names_get_exchanges_of_their_own():
+    names = {routes.own_exchange("q" * 254 + last, with_bcc=bcc) for last in "ab" for bcc in (False, True)}
+    assert [len(name) <= 255 for name in names] == [True] * 4

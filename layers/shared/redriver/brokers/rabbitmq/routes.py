@@ -65,7 +65,10 @@ def own_exchange(queue: str, *, with_bcc: bool = False) -> str:
 
 
 def fits_a_name(text: str) -> bool:
-    return len(text.encode(errors="replace")) <= MAX_NAME_BYTES
+    try:
+        return len(text.encode(errors="surrogateescape")) <= MAX_NAME_BYTES
+    except UnicodeEncodeError:
+        return False
 
 
 def noting_key(message: Message, key: str) -> Message:
@@ -113,7 +116,7 @@ def route(keys: Keys | None, queue: str, topology: Topology) -> Route:
     if keys is None:
         return by_name
     if not fits_a_name(keys.key):
-        raise UnsendableError(f"its recorded routing key is over {MAX_NAME_BYTES} bytes")
+        raise UnsendableError(f"its recorded routing key is over {MAX_NAME_BYTES} bytes, or is broken text")
     others = [each for each in (keys.key, *keys.cc) if each != queue]
     if not others:
         return Route("", queue, keys.cc)
