@@ -25,8 +25,8 @@ def about_routing_keys(check: Check, queue: str, topology: LiveTopology) -> Find
             mend,
         )
     return check.warning(
-        "redrives keep their keys through the default exchange, so one whose key names another queue is "
-        f"parked, and one that fails again may also dead-letter by the key '{queue}'; "
-        "AMQP shows no bindings, so neither can be ruled out from here",
+        "redrives keep their keys through the default exchange: one whose key names another queue is "
+        f"parked, one that fails again may also dead-letter by the key '{queue}', and a consumer that "
+        "publishes to the exchange and key it sees misses the queue; AMQP shows none of this from here",
         mend,
     )
