@@ -26,8 +26,6 @@ app.conf.update(
     # Without either of these two, Celery deletes a task that fails.
     task_acks_late=True,
     task_acks_on_failure_or_timeout=False,
-    # Otherwise a retry can go to a new queue, named after the routing key, that no worker reads.
-    task_create_missing_queues=False,
 )
 
 

@@ -68,19 +68,26 @@ def test_a_retry_of_celerys_own_after_a_redrive_keeps_the_count(celery, payments
 
 
 @on_rabbitmq
-def test_a_retry_after_a_redrive_through_the_default_exchange_is_not_stranded(celery, payments, world):
+@pytest.mark.parametrize("way_back", ["fixed key", "own key"])
+def test_a_retry_after_a_redrive_through_the_default_exchange_is_not_stranded(
+    celery, payments, world, way_back
+):
     """A user that may declare no exchange redrives there, and Celery takes the routing key for a queue."""
     rabbit, source = celery.queues.rabbit, f"allowed-{celery.queues.source}"
     rabbit.declare(f"{source}.retry")
+    with rabbit.channel() as channel:
+        channel.queue_bind(f"{source}.retry", "amq.direct", f"{source}.charge")
     celery.queues = OnRabbit(world, celery.workers, rabbit, source, f"{source}.retry")
-    celery.start(max_retries=2)
+    by_own_key = ('"",\n    "x-dead-letter-routing-key": f"{QUEUE}.retry",', '"amq.direct",')
+    celery.start(by_own_key if way_back == "own key" else None, max_retries=3)
     login = json.dumps({"username": LIMITED_USER, "password": PASSWORD})
     world.aws.client("secretsmanager").put_secret_value(SecretId="mq/rabbit", SecretString=login)
-    payments.script["A-1"] = [lambda: 402, hang_up]
+    payments.script["A-1"] = [lambda: 402, lambda: 402, hang_up, lambda: 402]
     celery.send("A-1")
-    for _ in range(2):
+    for _ in range(3):
         assert drained(celery.queues) == {"received": 1, "redriven": 1}
     celery.workers.until(lambda: payments.orders == ["A-1"])
+    assert payments.calls["A-1"] == 5
 
 
 @on_both

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Protocol
 
 from redriver.brokers.rabbitmq.deaths import cause_of_arrival, deaths, key_text
+from redriver.core.dialects import celery
 from redriver.core.errors import NewerFormatError
 from redriver.core.message import STAMP, Arrival, Message
 from redriver.core.stamp import parse_stamp
@@ -40,6 +41,8 @@ class Keys:
     """If the key names another queue, it was only the way there, and this queue's name takes its place."""
     optional: bool = False
     """Better sent under the queue's name than not at all."""
+    read_as_queue: bool = False
+    """From the default exchange, its consumer takes the key for a queue, and sends its own retries there."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,6 +84,7 @@ def noting_key(message: Message, key: str) -> Message:
 def keys_for_redrive(message: Message, queue: str, stamp: str) -> Keys | None:
     """From the message as it was on the retry queue. None where nobody recorded a key."""
     headers, next_key = message.headers, message.envelope.get(_DEAD_LETTER_KEY)
+    is_celery = headers.keys() >= celery.HEADERS
     # The broker's word comes first: a consumer's record stays on a message, and may be of an earlier round.
     for death in (each for each in deaths(headers) if each.routing_keys):
         key, *cc = death.routing_keys
@@ -88,7 +92,7 @@ def keys_for_redrive(message: Message, queue: str, stamp: str) -> Keys | None:
             has_fixed_key = next_key not in (None, key)
             # By these exchanges it had the queue's name as a key, in a BCC if nowhere else.
             with_queue_name = death.exchange in ("", own_exchange(queue, with_bcc=True))
-            return Keys(key, () if has_fixed_key else tuple(cc), with_queue_name)
+            return Keys(key, () if has_fixed_key else tuple(cc), with_queue_name, read_as_queue=is_celery)
         next_key = key
     for key_name, exchange_name in _RECORDED:
         if key_name in headers and isinstance(headers[key_name].value, str | bytes):
@@ -128,6 +132,9 @@ def route(keys: Keys | None, queue: str, topology: Topology) -> Route:
         return Route(exchange, keys.key, keys.cc, bcc if with_bcc else ())
     # The default exchange gives a copy to every queue that one of the keys names.
     taken = next((each for each in others if topology.may_be_queue(each)), None)
+    if taken is None and keys.read_as_queue:
+        # As CC keys they still route it when it is dead-lettered.
+        return Route("", queue, tuple(others))
     if taken is None:
         return Route("", keys.key, keys.cc, bcc)
     if keys.optional:

@@ -12,6 +12,7 @@ from redriver.core.dialects.wrapping import Wrapping
 from redriver.core.times import parse_time
 
 MARK = "lang"
+HEADERS = frozenset((MARK, "task", "id"))
 BASE64_OF_JSON = b"eyJ"
 SQS_STARTS = (BASE64_OF_JSON, b'{"body"')
 ARGUMENTS = ("args", "kwargs")
