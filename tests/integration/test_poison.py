@@ -2,10 +2,15 @@
 
 from collections import Counter
 from itertools import count
+from unittest.mock import Mock
 
 import pytest
 
+from redriver.core.errors import StoreError
+from redriver.core.flow_records import Breaker
 from redriver.core.message import Header, Message
+from redriver.services.changes import Changes
+from redriver.services.gate import Gate
 from tests.support.memory import Answering, MemoryStack
 from tests.support.outage import simulate
 
@@ -146,3 +151,18 @@ def test_a_backlog_goes_out_though_its_retry_queue_cannot_be_read():
     shop.memory.broker.depth = lambda _: 1 / 0
 
     assert shop.memory.drain().totals()["redriven"] == 300
+
+
+@pytest.mark.parametrize("settings", [{}, {"ordered": True}], ids=["from intake", "from the ledger"])
+def test_a_send_that_a_dead_run_left_for_later_is_not_taken_for_a_slow_consumer(settings, monkeypatch):
+    shop = Shop("queue", backoff="0s", max_retries=1, **settings)
+    shop.fail(poison=1)
+    with monkeypatch.context() as patch:
+        patch.setattr(Gate, "send", Mock(side_effect=StoreError("the run gets no further")))
+        assert shop.memory.drain().totals()["redriven"] == 0
+    shop.clock.advance(200)
+    shop.run(20)
+
+    breaker = Changes(shop.memory.stack.ledger).get(Breaker, Breaker("interface#orders").key)
+    assert shop.memory.counts("orders")["parked"] == 1
+    assert (breaker.return_seconds, breaker.round_trip_seconds) == (0, None)

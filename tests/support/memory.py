@@ -172,7 +172,11 @@ class MemoryBroker:
         return Queue(queue, max_delay_seconds=900)
 
     def depth(self, queue):
-        return len(self._queues[queue.address]) + len(self._in_flight[queue.address])
+        """As on SQS, without those that are delayed."""
+        now = self._clock.now()
+        return sum(at <= now for at, _, _ in self._queues[queue.address]) + len(
+            self._in_flight[queue.address]
+        )
 
     def receive(self, queue, wait_seconds):
         return self._receive(queue.address, BATCH_SIZE)

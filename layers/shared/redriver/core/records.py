@@ -41,7 +41,7 @@ class Step:
     error_text: str | None = None
     due_at: float | None = None
     visible_at: float | None = None
-    """When its redrive could first be read from the source queue."""
+    """When its redrive could first be read from the source queue. Unknown if its send was repeated."""
     in_flight_until: int | None = None
     probe: bool | None = None
     """Sent to test an open breaker, so that failing costs it no attempt."""

@@ -36,6 +36,7 @@ MAX_KEPT_OBJECTS = 100
 FLIGHT_SLICE_SECONDS = 120
 # A story this new is not written again just to put off its expiry.
 FRESH_STORY_SECONDS = 60
+STALE_SEND_SECONDS = 5
 MAX_REASON_LENGTH = 400
 MAX_ERROR_TYPE_LENGTH = 128
 MAX_ERROR_TEXT_LENGTH = 400
@@ -171,6 +172,17 @@ class Books:
             self.changes.objects[objects.held_key(entry)] = payload
         self.write(entry, was=was)
         return groups.join(self.changes, entry.group, entry) if entry.group and queue_up else entry.due_at
+
+    def sending_again(self, entry: Entry) -> None:
+        """Nobody knows whether the first send went, so a return will not tell how long it took."""
+        story = self.story(entry)
+        step = story.step(entry.id)
+        if (
+            step
+            and step.outcome == "not_seen_again"
+            and (step.visible_at or self.now) < self.now - STALE_SEND_SECONDS
+        ):
+            self._put_story(story, replace(step, visible_at=None))
 
     def came_back(self, story: Story, generation: int, attempt: int) -> Story:
         step = story.open_step(generation, attempt)

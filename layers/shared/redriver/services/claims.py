@@ -206,6 +206,8 @@ def _lease_for(leasing: _Leasing, entry: Entry, park: Decision | None) -> Claim 
             return None
         step = replace(step, outcome="not_seen_again", probe=passage.is_probing or None)
     leased = replace(entry, step=step, lease_until=books.now + leasing.seconds, lease_owner=leasing.owner)
+    if entry.lease_owner:
+        books.sending_again(entry)
     books.write(leased, was=entry.step.outcome)
     return Claim(leased, books.story(leased).history, park)
 

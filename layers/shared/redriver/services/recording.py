@@ -103,6 +103,8 @@ def record_batch(run: Run, batch: list[Incoming]) -> list[Recorded]:
             try:
                 with changes.all_or_nothing():
                     known = _redelivery(books, each)
+                    if known and known.entry.state == "redriving":
+                        books.sending_again(known.entry)
                     recorded.append(known or _record(run, books, each, position, group, max_delay))
             except FormatError as error:
                 errors.append((each.name, error))
