@@ -222,3 +222,22 @@ def test_masking_the_error_text_hides_rebuses():
 def test_a_masked_path_hides_a_payload_that_is_not_json_as_it_does_a_bare_one(wrap):
     shown = Mask(policy("mask: [$.card]")).message(arrival(event(wrap("card=4111"))).message).body
     assert (b"4111" in shown, b"(hidden: " in shown) == (False, True)
+
+
+@pytest.mark.parametrize(
+    ("found", "when", "other"),
+    [
+        (
+            arrival(dialects.celery_on_sqs(), origin=dialects.ORDERS_ARN),
+            "failure.dialect: sqs-redrive",
+            "failure.dialect: plain",
+        ),
+        (arrival(dialects.celery_on_sqs()), "failure.dialect: plain", "failure.dialect: sqs-redrive"),
+        (arrival(attributes=rebus()), "failure.dialect: plain", "failure.dialect: sns"),
+        (arrival(sns(record())), "failure.dialect: sns", "failure.dialect: plain"),
+        (arrival(sns(record())), f"failure.origin: '{dialects.TOPIC}'", "failure.origin: elsewhere"),
+        (arrival(sns(), origin=dialects.ORDERS_ARN), "failure.dialect: sns", "failure.dialect: sqs-redrive"),
+    ],
+)
+def test_a_rule_on_what_carries_a_message_holds_though_its_envelope_is_opened(found, when, other):
+    assert (decided(found, rule(when))[0], decided(found, rule(other))[0]) == ("park", "redrive")

@@ -34,7 +34,12 @@ class Condition:
     bounds: tuple[tuple[str, Decimal], ...] = ()
 
     def holds(self, failure: Failure) -> bool:
-        value = failure.value(self.selector)
+        if self._holds_for(failure.value(self.selector), failure):
+            return True
+        other = failure.carriers_value(self.selector) if failure.report.carrier else None
+        return other is not None and self._holds_for(other, failure)
+
+    def _holds_for(self, value: str | None, failure: Failure) -> bool:
         equals, globs = self.equals, self.globs
         if is_error_type(self.selector):
             equals, globs = tuple(map(plain_type, equals)), tuple(map(plain_type, globs))

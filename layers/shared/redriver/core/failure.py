@@ -113,6 +113,12 @@ class Failure:
             self._note_disagreement(selector.text, values)
         return values[0] if values else None
 
+    def carriers_value(self, selector: Selector) -> str | None:
+        carrier, name = self.report.carrier, folded_name(selector.text)
+        if carrier and name == "failure.dialect":
+            return carrier.dialect
+        return carrier.origin.name if carrier and carrier.origin and name == "failure.origin" else None
+
     def _at(self, path: tuple[str | int, ...]) -> str | None:
         """A path means the same with and without an envelope, so the payload is tried first."""
         if self._inner_json is None:

@@ -55,6 +55,7 @@ _FRAMEWORK_MARKS = (
 _MARKS = frozenset(
     map(folded, (*_FRAMEWORK_MARKS, "SCHEDULE_ARN", "RULE_ARN", "RequestID", celery.MARK, *sap.MARKS))
 )
+_CARRIED = ("celery", "dramatiq", "rebus")
 _STARTS = (*celery.SQS_STARTS, dramatiq.START)
 _REPORTS = frozenset(map(folded, (*_FRAMEWORK_MARKS, ERROR_TYPE)))
 
@@ -67,9 +68,13 @@ def read_report(found: Evidence, pinned: Dialect | None) -> Report:
         # Under a framework's report, a record was itself the event that failed.
         record = None if framework else aws_lambda.read_record(found)
         is_wanted = record and pinned in (None, record.dialect)
-        envelope = record if is_wanted else _first(_OF_BODIES, found, pinned)
+        envelope = _first(_OF_BODIES, found, pinned)
+        if record and is_wanted:
+            envelope = replace(record, carrier=envelope)
     report = _over(framework, envelope) if framework and envelope else framework or envelope
     broker = read_dead_letter(found)
+    if report and report.dialect in _CARRIED:
+        report = replace(report, carrier=broker or PLAIN)
     if report and broker:
         return replace(_over(report, broker), origin=broker.origin)
     return report or broker or PLAIN

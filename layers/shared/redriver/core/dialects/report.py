@@ -51,6 +51,8 @@ class Report:
     """What goes back, where the arrival is only a record about it."""
     unsendable: str | None = None
     unsafe_to_retry: str | None = None
+    carrier: "Report | None" = None
+    """What is said of it with its envelope unopened. A rule on that dialect or origin holds for it too."""
 
 
 class Evidence:
