@@ -71,3 +71,16 @@ def test_every_message_is_accounted_for(world, request, engine, messages):
     if engine == "activemq":
         assert {parse_stamp(attributes["RedriverStamp"]).attempt for _, attributes in back} == {1}
     print(f"{engine}: {duplicates} duplicates delivered, {len(parked) - len(set(parked))} parked twice")
+
+
+@pytest.mark.parametrize("engine", ["rabbit", "activemq"])
+def test_equal_bodies_that_wait_together_each_get_a_first_attempt(world, request, engine):
+    rig = request.getfixturevalue(engine)
+    retry, source = rig.queue("retry"), rig.queue("source")
+    world.use_broker(engine, rig)
+    world.configure(orders={"broker": engine, "retry_queue": retry, "source_queue": source, "backoff": "0s"})
+    rig.put(retry, [(b'{"ping":1}', {"ErrorType": "Timeout"})] * 150)
+    subprocess.run([sys.executable, "-m", "redriver", "drain"], env=os.environ | world.variables, check=True)
+
+    stamps = [parse_stamp(attributes["RedriverStamp"]) for _, attributes in rig.take_all(source)]
+    assert Counter(each.attempt for each in stamps) == {1: 150}

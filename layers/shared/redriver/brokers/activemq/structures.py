@@ -151,6 +151,7 @@ class JmsMessage:
     redeliveries: int = 0
     user_id: str | None = None
     broker_in_time: int = 0
+    broker_out_time: int = 0
     blob: Blob | None = None
     unread: bytes | None = None
     """An advisory nests a command of any type, without its length. This is everything from there on."""
@@ -208,7 +209,8 @@ def _with_trailing_fields(message: JmsMessage, reader: Reader) -> JmsMessage:
     reader.take(2)  # Two flags for networks of brokers.
     reader.optional(_skip_brokers)
     broker_in_time = reader.number(LONG)
-    reader.take(LONG.size + 1)  # When it left the broker, and whether it opens a group.
+    broker_out_time = reader.number(LONG)
+    reader.take(1)  # Whether it opens a group.
     is_blob = message.kind is Kind.BLOB
     return replace(
         message,
@@ -216,6 +218,7 @@ def _with_trailing_fields(message: JmsMessage, reader: Reader) -> JmsMessage:
         redeliveries=redeliveries,
         user_id=user_id,
         broker_in_time=broker_in_time,
+        broker_out_time=broker_out_time,
         blob=Blob(reader.optional_text(), reader.optional_text(), reader.flag()) if is_blob else None,
     )
 

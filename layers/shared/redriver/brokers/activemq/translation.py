@@ -49,6 +49,7 @@ def read_arrival(found: JmsMessage, broker: str, queue: str, now: float, handle:
         received_at=now,
         enqueued_at=enqueued_at,
         failed_at=enqueued_at,
+        given_out_at=found.broker_out_time / 1000 if found.broker_out_time > 0 else None,
         origin=None if original is None else original.name if original.scheme == "queue" else str(original),
         transport={name: str(value) for name, value in transport.items() if value is not None},
         unsafe_to_retry=_why_unsafe(original, reason),
