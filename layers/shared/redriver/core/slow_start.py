@@ -42,6 +42,11 @@ class _Sends:
     back: int = 0
     successes: int = 0
 
+    def arriving_by(self, until: float) -> int:
+        if math.isinf(until):
+            return self.pending.total()
+        return sum(count for at, count in self.pending.items() if at <= until)
+
     def judge(self, until: float, in_doubt: int) -> None:
         self.away += sum(self.pending.pop(at) for at in list(self.pending) if at <= until)
         self.successes = max(0, self.away - self.back - in_doubt)
@@ -81,7 +86,7 @@ class SlowStart:
 
     def room(self, now: float) -> float:
         own, earlier = self._own, self._earlier
-        pending = (n for each in (own, earlier) for at, n in each.pending.items() if at <= now + SOON_SECONDS)
+        pending = (each.arriving_by(now + SOON_SECONDS) for each in (own, earlier))
         earned = self._growth * (own.successes + earlier.successes)
         return self._first_round + earned - (own.away - own.successes) - sum(pending)
 

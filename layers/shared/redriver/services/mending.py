@@ -22,6 +22,7 @@ from redriver.services.run import Run
 # An index that still lacks a message after this long will never have it.
 INDEX_SETTLES_SECONDS = 60
 MAX_IDS_TRIED = 20
+_PARKED = "its message was parked"
 _ID = re.compile("[0-9a-f]{24}")
 
 
@@ -32,19 +33,19 @@ def mend(run: Run, damage: DamagedItemError) -> bool:
     except FormatError as error:
         run.tally.error(damage.remains.interface, error)
         return False
-    if outcome != "":
-        what = outcome or "its group waits until the index shows which message it stood for"
-        run.tally.error(damage.remains.interface, FormatError(f"{damage}: {what}"))
-    if outcome and damage.remains.state == "held":
+    what = outcome or "its group waits until the index shows which message it stood for"
+    run.tally.error(damage.remains.interface, FormatError(f"{damage}: {what}"))
+    if outcome == _PARKED:
         run.tally.add(damage.remains.interface, "parked")
     return outcome is not None
 
 
 def _mend(run: Run, books: Books, damage: DamagedItemError) -> str | None:
-    """What was done, in words. Empty if another worker was first, and None if it must wait."""
+    """What was done, in words. None if it must wait."""
     changes, key = books.changes, damage.key
     if not changes.is_still(damage):
-        return ""
+        # By another worker, or by our own commit whose reply was lost. So the alarm is raised all the same.
+        return "it has been dealt with"
     expires_at = books.now + run.stack.retention.counter_seconds
     copy = Damaged(key.partition, key.item, books.now, damage.remains.text, expires_at)
     earlier = next((each for each in changes.readable(Damaged, [copy.key]) if each.text == copy.text), None)
@@ -87,7 +88,7 @@ def _mend_entry(run: Run, books: Books, damage: DamagedItemError) -> str:
     remains, entry_id = damage.remains, damage.key.partition
     if remains.state == "held" or remains.payload:
         _park_held(run, books, damage)
-        return "its message was parked"
+        return _PARKED
     if remains.state:
         stem = f"{remains.interface}/{iso_time(remains.at or 0)[:10]}/{entry_id}."
         if entry := reindex.entry_from_bucket(run, stem):

@@ -32,9 +32,8 @@ class Pace:
 
     def rests(self, polls: int, now: float) -> bool:
         """A backlog waits on its queue for a short wait, which spares it the cost of being held."""
-        if not self.is_limited(0):
-            self._resting_since = None
-            return self.is_limited(polls * BATCH_SIZE)
+        if not self.is_limited(polls * BATCH_SIZE):
+            return False
         self._resting_since = self._resting_since or now
         news_at = min(map(self._run.signals.next_news_at, self._short_of(0)), default=0)
         return max(now, news_at) < self._resting_since + REST_SECONDS
@@ -61,6 +60,8 @@ class Pace:
 
     def looked(self) -> None:
         self._is_looking, self._looked_at = False, self._run.clock.now()
+        if not self.is_limited(BATCH_SIZE):
+            self._resting_since = None
 
     def _short_of(self, messages: int) -> list[Interface]:
         return [each for each in self._source.interfaces if self._run.signals.room(each) <= messages]
