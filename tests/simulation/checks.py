@@ -2,24 +2,36 @@
 
 import gzip
 import json
+import math
 from collections import Counter, defaultdict
+from contextlib import suppress
 
 from redriver.core import documents
-from redriver.core.message import ERROR_TYPE
+from redriver.core.errors import FormatError, NotFoundError
 from redriver.core.policy import UNMATCHED
 from redriver.services import lookup, objects
 from redriver.stores.items import raw_data
-from tests.simulation import flow_checks
+from tests.simulation import flow_checks, progress_checks
 from tests.simulation.fake_sqs import MAX_BYTES
-from tests.simulation.traffic import NUMBER
+from tests.simulation.messages import NUMBER
+from tests.simulation.rabbit_site import TAKEN_KEY, as_attributes
+
+# RabbitMQ dates a dead letter in whole seconds, and Redriver allows for 3 s of skew, and may have 1.4 s.
+DEAD_LETTER_CLOCK_SECONDS = 5.4
+NO_ERROR = progress_checks.HARMLESS - {"damaged item", "missing object", "unforeseen exception"}
 
 
 def after_draining(simulation):
     stored, rows, causes = simulation.finish("check", _as_an_operator_sees_it)
     simulation.stored = [entry for entry, _ in stored]
+    simulation.touched = simulation.damage.touched()
     kept, problems = defaultdict(list), [*simulation.problems, *simulation.traffic.oddities]
     for entry, arrival in stored:
-        if failed := _failure_in(simulation, arrival, problems):
+        if arrival is None and entry.id not in simulation.damage.bodiless:
+            problems.append(("lost", f"{entry.id} is {entry.state}, and its object does not open"))
+        elif arrival is None:
+            kept[simulation.damage.bodiless[entry.id]].append(entry)
+        elif failed := _failure_in(simulation, arrival, problems):
             kept[failed].append(entry)
     ever_kept = {
         _failure_in(simulation, documents.read_arrival(document, key), problems)
@@ -35,6 +47,9 @@ def after_draining(simulation):
         *flow_checks.attempts(simulation, ever_kept),
         *flow_checks.order(simulation, ever_kept),
         *flow_checks.caps(simulation),
+        *flow_checks.gate(simulation),
+        *progress_checks.lateness(simulation),
+        *_alarms(simulation),
     ]
 
 
@@ -48,12 +63,14 @@ def after_expiry(simulation):
     parked = [entry for entry in simulation.stored if entry.state == "parked"]
     waiting = {entry.message_id for entry in parked}
     discarded = {entry.id for entry in simulation.stored if entry.state == "discarded"}
+    # The archive has a damaged story as it is, under no id.
+    stories = simulation.watch.stories - {each["id"] for each in simulation.damage.items["story"]}
     found = {
-        "is finished, and not in the archive": simulation.stories - waiting - archived["story"],
+        "is finished, and not in the archive": stories - waiting - archived["story"],
         "is finished, and never expires": {key for kind, key in left if kind == "story"} - waiting,
         "is discarded, and not in the archive": discarded - archived["entry"],
         "is parked, and has expired": {each.id for each in parked if ("entry", each.id) not in left},
-        "is in the archive, and never existed": archived["story"] - simulation.stories,
+        "is in the archive, and never existed": archived["story"] - simulation.watch.stories,
     }
     return [("archive", f"{name} {what}") for what, names in found.items() for name in sorted(names)]
 
@@ -61,7 +78,7 @@ def after_expiry(simulation):
 def _as_an_operator_sees_it(application):
     stack, config = application.stack, application.configuration(print)
     entries = [each for state in ("parked", "discarded") for each in lookup.listed(stack, state)]
-    stored = [(entry, objects.load_arrival(stack.bucket, entry)) for entry in entries]
+    stored = [(entry, _opened(stack, entry)) for entry in entries]
     rows = [row | {"counts": lookup.counts(stack, row["interface"])} for row in lookup.status(stack, config)]
     totals = (each for row in rows for each in stack.ledger.totals(row["interface"]).items())
     return (
@@ -69,6 +86,12 @@ def _as_an_operator_sees_it(application):
         rows,
         {(total.interface, total.cause): amount for total, amount in totals if total.cause and amount},
     )
+
+
+def _opened(stack, entry):
+    with suppress(NotFoundError, FormatError):
+        return objects.load_arrival(stack.bucket, entry)
+    return None
 
 
 def _failure_in(simulation, arrival, problems):
@@ -84,6 +107,8 @@ def _failure_in(simulation, arrival, problems):
         }
         for name, each in message.headers.items()
     }
+    if failures[number].order.flow.is_on_rabbitmq:
+        attributes = as_attributes({name: each.value for name, each in message.headers.items()})
     if failures[number].differs_from(message.body.decode(), attributes, message.group):
         problems.append(("altered", f"{failures[number]} was changed in the bucket"))
     return failures[number]
@@ -97,9 +122,13 @@ def _nothing_lost(simulation, kept):
 
 
 def _kept_by_rule(simulation, kept):
+    for failed in simulation.traffic.failures:
+        is_retried = failed.deliveries and failed.deliveries[0].at < (failed.kept_at or math.inf)
+        if is_retried and failed.error in ("Junk", "MappingError"):
+            yield "not by rule", f"{failed} was retried, though its error is {failed.error}"
     for failed, entries in kept.items():
         name = failed.order.flow.name
-        if len(entries) > 1 and name not in simulation.operator.ever_removed:
+        if len(entries) > 1 + failed.extra_arrivals and name not in simulation.operator.ever_removed:
             yield "duplicated", f"{failed} is kept {len(entries)} times"
         for entry in entries:
             is_rightly_placed = entry.moves or (entry.state == "discarded") == (entry.step.rule == "junk")
@@ -108,11 +137,15 @@ def _kept_by_rule(simulation, kept):
 
 
 def _is_justified(simulation, failed, rule):
-    order, flow, error = failed.order, failed.order.flow, failed.attributes[ERROR_TYPE]["StringValue"]
+    order, flow, error = failed.order, failed.order.flow, failed.error
     reasons = {
         "junk": error == "Junk",
         "(mapping-error)": error == "MappingError",
-        "(unsendable)": len(order.body) > MAX_BYTES,
+        "(no-payload)": error == "NoPayload",
+        "(unsendable)": len(order.body) > MAX_BYTES
+        or (order.routing_key == TAKEN_KEY and not simulation.rabbit.may_configure),
+        "(internal-error)": order.trap,
+        "(damaged)": failed in (*simulation.damage.entries.values(), *simulation.damage.bodiless.values()),
         "(rejected)": len(order.body) > MAX_BYTES,
         "(max-age)": "max_age" in flow.settings,
         "(removed)": flow.name in simulation.operator.ever_removed,
@@ -121,15 +154,53 @@ def _is_justified(simulation, failed, rule):
     if rule in reasons:
         return reasons[rule]
     # A call also fails where the receiver cannot see it.
-    is_unseen = flow.is_direct and simulation.plan.rates.keys() & {"throttling", "outage", "lost reply"}
+    is_unseen = flow.is_direct and simulation.faults.injected.keys() & {"throttling", "outage", "lost reply"}
     failures = len(order.failures) + sum(not each.succeeded for each in failed.deliveries)
     least = min(settings["max_retries"] for _, settings in simulation.operator.pushed[flow.name])
-    return failures > least or order.is_lookalike or is_unseen
+    return failures > least or is_unseen or (order.is_lookalike and _may_inherit(simulation, failed))
+
+
+def _may_inherit(simulation, failed):
+    """Equal bodies that were all enqueued before any redrive each have a full budget."""
+    order = failed.order
+    if failed.parent and (order.is_crowded or not order.flow.keeps_stamp):
+        return True
+    equals = [
+        each for each in simulation.traffic.orders if (each.body, each.flow) == (order.body, order.flow)
+    ]
+    firsts = [each.failures[0] for each in equals if each.failures[0].at < failed.kept_at]
+    first_redrive_at = min((each.deliveries[0].at for each in firsts if each.deliveries), default=math.inf)
+    if not order.flow.is_on_rabbitmq:
+        return first_redrive_at < max(each.at for each in firsts)
+    if order.flow.has_redrive_policy:
+        return first_redrive_at < max(each.at for each in firsts) + DEAD_LETTER_CLOCK_SECONDS
+    # Nothing on it says when it was enqueued.
+    return first_redrive_at < failed.kept_at
+
+
+def _alarms(simulation):
+    for what, process in simulation.watch.set_aside.items():
+        if not (process.errors or process.troubled):
+            yield "silent", f"{process.name} set {what} aside, and counted no error"
+    for error in simulation.errors:
+        if "conflicts with other workers" in error:
+            yield "contention", error
+    if simulation.breaches:
+        yield "false alarm", f"{simulation.breaches} breaches, of messages that were processed in time"
+    if simulation.faults.injected.keys() <= NO_ERROR and simulation.errors:
+        yield "false alarm", f"with no fault to explain it: {simulation.errors[0]}"
 
 
 def _books(simulation, rows, causes):
     listed = Counter((entry.interface, entry.state) for entry in simulation.stored)
-    arrived = Counter(each.order.flow.name for each in simulation.traffic.failures)
+    # What cannot be read is parked under no interface.
+    arrived = Counter(
+        each.order.flow.name for each in simulation.traffic.failures if each.order.trap != "reading"
+    )
+    # A redelivery counts again where it has no id, or the record of the first was damaged.
+    leeway = Counter()
+    for each in simulation.traffic.failures:
+        leeway[each.order.flow.name, "failures"] += each.extra_arrivals + (each.order in simulation.touched)
     # A direct target's failed calls count too, and a removed interface's messages go by another name.
     exact = {
         each.name for each in simulation.plan.flows if not each.is_direct
@@ -139,7 +210,7 @@ def _books(simulation, rows, causes):
         wanted = {state: listed[name, state] for state in ("held", "parked", "discarded")}
         wanted |= {"failures": arrived[name]} if name in exact else {}
         for total, amount in wanted.items():
-            if counts[total] != amount:
+            if not amount <= counts[total] <= amount + leeway[name, total]:
                 yield "books", f"{name} counts {counts[total]} {total}, and there are {amount}"
         if not row["balanced"] or min(counts.values(), default=0) < 0:
             yield "books", f"the totals of {name} do not balance: {dict(counts)}"

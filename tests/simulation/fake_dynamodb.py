@@ -5,6 +5,7 @@ from collections import defaultdict, deque
 from functools import cache
 from itertools import islice
 
+from greenlet import getcurrent
 from sortedcontainers import SortedDict
 
 from tests.simulation.network import client_error
@@ -67,10 +68,15 @@ class FakeDynamoDb:
         self._indexes = {name: defaultdict(SortedDict) for name in _INDEXES}
         self._unindexed = deque()
         self._expiries = {}
+        self._throttled_until = 0
         self.stream = []
 
     def items(self):
         return [item for partition in self._partitions.values() for item in partition.values()]
+
+    def get(self, key):
+        partition = self._partitions.get(key[0])
+        return partition and partition.get(key[1])
 
     def partition(self, name):
         return [item for _, item in sorted(self._partitions.get(name, {}).items())]
@@ -85,10 +91,14 @@ class FakeDynamoDb:
         now = self._kernel.now
         for key in sorted(key for key, at in self._expiries.items() if at < now):
             if not self._faults.strikes("late TTL deletion"):
-                item = self._get(key)
+                item = self.get(key)
                 self._store(key, None)
                 change = {"OldImage": item, "ApproximateCreationDateTime": int(now)}
                 self.stream.append({"eventName": "REMOVE", "userIdentity": _TTL, "dynamodb": change})
+
+    def overwrite(self, item):
+        """From outside the product, so nobody is told."""
+        self._store(_key(item), item, is_watched=False)
 
     def put_item(self, **request):
         self._store(_key(request["Item"]), request["Item"])
@@ -98,7 +108,7 @@ class FakeDynamoDb:
         [(table, asked)] = request["RequestItems"].items()
         assert asked["ConsistentRead"]
         keys, left = self._split(asked["Keys"], _key, 100)
-        found = [item for key in keys if (item := self._get(_key(key)))]
+        found = [item for key in keys if (item := self.get(_key(key)))]
         return {"Responses": {table: found}, "UnprocessedKeys": {table: {"Keys": left}} if left else {}}
 
     def batch_write_item(self, **request):
@@ -110,6 +120,11 @@ class FakeDynamoDb:
 
     def transact_write_items(self, **request):
         changes = {}
+        if self._faults.strikes("table over capacity"):
+            self._throttled_until = self._kernel.now + self._faults.chance.uniform(2, 20)
+        if self._faults.rates and self._kernel.now < self._throttled_until:
+            getcurrent().process.troubled = True
+            raise _cancelled("ThrottlingError")
         for action in request["TransactItems"]:
             [(verb, body)] = action.items()
             key = _key(body["Item"] if verb == "Put" else body["Key"])
@@ -117,7 +132,7 @@ class FakeDynamoDb:
                 raise AssertionError(
                     "DynamoDB refuses a transaction that is too large, or names an item twice"
                 )
-            old = self._get(key)
+            old = self.get(key)
             if not _holds(body.get("ConditionExpression"), body.get("ExpressionAttributeValues"), old):
                 raise _cancelled("ConditionalCheckFailed")
             if verb != "ConditionCheck":
@@ -151,11 +166,7 @@ class FakeDynamoDb:
         requests, cut = sorted(requests, key=key), self._faults.chance.randrange(1, len(requests))
         return requests[:cut], requests[cut:]
 
-    def _get(self, key):
-        partition = self._partitions.get(key[0])
-        return partition and partition.get(key[1])
-
-    def _store(self, key, item):
+    def _store(self, key, item, is_watched=True):
         partition = self._partitions.setdefault(key[0], {})
         old = partition.pop(key[1], None)
         self._expiries.pop(key, None)
@@ -163,7 +174,8 @@ class FakeDynamoDb:
             partition[key[1]] = item
             if "expires_at" in item:
                 self._expiries[key] = int(item["expires_at"]["N"])
-            self._on_write(item)
+            if is_watched:
+                self._on_write(item)
         elif not partition:
             del self._partitions[key[0]]
         if any(each and ("due_lane" in each or "list_shard" in each) for each in (old, item)):

@@ -9,13 +9,15 @@ from tests.simulation.network import client_error
 
 
 class FakeS3:
-    def __init__(self):
+    def __init__(self, on_put=lambda key, data: None):
+        self._on_put = on_put
         self.objects = SortedDict()
 
     def put_object(self, **request):
         if request.get("IfNoneMatch") and request["Key"] in self.objects:
             raise client_error("PreconditionFailed")
         self.objects[request["Key"]] = request["Body"]
+        self._on_put(request["Key"], request["Body"])
         return {}
 
     def get_object(self, **request):

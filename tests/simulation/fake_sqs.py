@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import count
 
+from greenlet import getcurrent
+
 from tests.simulation.network import client_error
 
 ARN = "arn:aws:sqs:eu-west-1:000000000000:"
@@ -19,6 +21,7 @@ class _Stored:
     entry: dict
     sent_at: float
     receives: int = 0
+    first_received_at: float = 0
     hidden_until: float = 0
     deleted: bool = False
 
@@ -65,6 +68,7 @@ class FakeQueue:
         taken = self._from_groups(most) if self.is_fifo else self._in_rough_order(most)
         for each in taken:
             each.receives += 1
+            each.first_received_at = each.first_received_at or self._kernel.now
             self.hide(each, visibility)
         return [self._raw(each) for each in taken]
 
@@ -133,6 +137,7 @@ class FakeQueue:
         system = {
             "SentTimestamp": str(int(stored.sent_at * 1000)),
             "ApproximateReceiveCount": str(stored.receives),
+            "ApproximateFirstReceiveTimestamp": str(int(stored.first_received_at * 1000)),
         }
         if "MessageGroupId" in entry:
             system["MessageGroupId"] = entry["MessageGroupId"]
@@ -151,6 +156,7 @@ class FakeSqs:
     def __init__(self, kernel, faults):
         self._kernel, self._faults = kernel, faults
         self.queues = {}
+        self._told_empty = set()
 
     def create(self, name, on_send=None):
         return self.queues.setdefault(name, FakeQueue(name, self._kernel, self._faults, on_send))
@@ -173,6 +179,8 @@ class FakeSqs:
 
     def receive_message(self, **request):
         queue, until = self.queues[request["QueueUrl"]], self._kernel.now + request["WaitTimeSeconds"]
+        if self._answers_empty(queue):
+            return {}
         while True:
             messages = queue.receive(request["MaxNumberOfMessages"], request["VisibilityTimeout"])
             if messages or self._kernel.now >= until:
@@ -197,6 +205,15 @@ class FakeSqs:
             return queue.hide(stored, entry["VisibilityTimeout"]) if stored else "MessageNotInflight"
 
         return self._each_entry(request, change)
+
+    def _answers_empty(self, queue):
+        """Never twice in a row to one reader, which could not tell that from an empty queue."""
+        reader = (getattr(getcurrent(), "process", None), queue)
+        if reader not in self._told_empty and self._faults.strikes("empty answer"):
+            self._told_empty.add(reader)
+            return True
+        self._told_empty.discard(reader)
+        return False
 
     def _each_entry(self, request, act):
         queue, entries, reply = self.queues[request["QueueUrl"]], request["Entries"], {}

@@ -1,10 +1,8 @@
 """Checks on how messages went out: how often, in what order, and how many at once."""
 
 import json
-import math
 from bisect import bisect_right
 from collections import Counter, defaultdict
-from itertools import pairwise
 
 from tests.simulation.scenario import MAX_SKEW_SECONDS
 
@@ -17,9 +15,13 @@ DUPLICATING = {
     "outage",
     "failed entry",
     "duplicate delivery",
+    "lost connection",
+    "table over capacity",
 }
 # A run whose reads fail keeps its view of the settings, of a pause and of a breaker until it ends.
 STALE_VIEW_SECONDS = 180
+# Any other reads them every 2 s, and a send that is under way may be tried for 5 s more.
+VIEW_SECONDS = 10
 RATE_WINDOW_SECONDS = 20
 # A send that is tried again lands this much after its turn, at worst.
 LATE_SEND_SECONDS = 5
@@ -31,14 +33,15 @@ def duplicates(simulation):
         flow, sends = failed.order.flow, [each for each in failed.deliveries if each.succeeded]
         if len(sends) < 2:
             continue
-        if not simulation.plan.rates.keys() & DUPLICATING:
+        if not simulation.faults.injected.keys() & DUPLICATING:
             yield "duplicated", f"{failed} was delivered {len(sends)} times, with no fault to explain it"
         # What was sent and not recorded can still be parked, and then replayed.
-        may_park = (
+        may_park = failed.order in simulation.touched or (
             flow.is_direct or "max_age" in flow.settings or flow.name in simulation.operator.ever_removed
         )
-        if not may_park and len({(each.send_id, each.stamp) for each in sends}) > 1:
-            yield "duplicated", f"{failed} was sent under several ids or stamps: {sends}"
+        names = list(dict.fromkeys((each.send_id, each.stamp) for each in sends))
+        if not may_park and len(names) > 1 + failed.extra_arrivals:
+            yield "duplicated", f"{failed} was sent under several ids or stamps: {names}"
 
 
 def attempts(simulation, ever_kept):
@@ -46,20 +49,34 @@ def attempts(simulation, ever_kept):
     excused = _excuses(simulation)
     markers = (key for key in simulation.s3.keys("") if key.endswith(".replayed.json"))
     replays = {json.loads(simulation.s3.objects[key])["as"] for key in markers}
+    crowds = defaultdict(Counter)
+    # Equal bodies can share a count, which a replay of any of them renews.
+    renewed = {each.order.body for each in ever_kept if each and each.order.is_lookalike and each.deliveries}
     for order in simulation.traffic.orders:
         flow = order.flow
         most = max(settings["max_retries"] for _, settings in simulation.operator.pushed[flow.name])
         if flow.is_direct:
             # A call that was never recorded is made again.
-            calls = (each for each in order.failures[0].deliveries if not each.caller.troubled)
+            calls = (each for each in order.failures[0].deliveries if not each.sender.troubled)
             charged = Counter(each.send_id for each in calls if not excused(flow, each.at, each.ends_at))
             # A replay's own call comes before its retries.
             spent = max((calls - (key in replays) for key, calls in charged.items()), default=0)
             allowed = most
         else:
             spent, allowed = _longest_chain(order, ever_kept, excused), _allowed(order, most, ever_kept)
-        if spent > allowed:
+        if order.is_bare:
+            # Its count was in the ledger alone.
+            allowed += most * simulation.touched[order]
+        if (order.is_lookalike and order.is_bare) or order.body in renewed:
+            crowds[flow.name].update(spent=spent, allowed=allowed)
+        elif spent > allowed:
             yield "attempts", f"message {order.number} on {flow.name} had {spent} attempts, not {allowed}"
+    for name, crowd in crowds.items():
+        if crowd["spent"] > crowd["allowed"]:
+            yield (
+                "attempts",
+                f"the equal bodies on {name} had {crowd['spent']} attempts, not {crowd['allowed']}",
+            )
 
 
 def _longest_chain(order, ever_kept, excused):
@@ -89,12 +106,36 @@ def _allowed(order, most, ever_kept):
 
 
 def _excuses(simulation):
-    spans = defaultdict(list)
-    for key, writes in simulation.stoppages.items():
-        for (at, is_stopped), (until, _) in pairwise([*writes, (math.inf, False)]):
-            if is_stopped:
-                spans[key.rpartition("#")[2]].append((at, until + STALE_VIEW_SECONDS))
-    return lambda flow, since, until: any(since <= end and start <= until for start, end in spans[flow.name])
+    stopped = ("paused", "open", "ramping")
+    spans = {flow.name: simulation.watch.spans(flow, *stopped) for flow in simulation.plan.flows}
+    return lambda flow, since, until: any(
+        since <= end + STALE_VIEW_SECONDS and start <= until for start, end in spans[flow.name]
+    )
+
+
+def gate(simulation):
+    """Nothing goes through a pause, and through an open breaker only what was claimed as a probe."""
+    for flow in simulation.plan.flows:
+        paused, opened = simulation.watch.spans(flow, "paused"), simulation.watch.spans(flow, "open")
+        through = defaultdict(set)
+        for failed in simulation.traffic.failures if paused or opened else ():
+            for each in failed.deliveries if failed.order.flow is flow else ():
+                if _knowingly_within(each, paused):
+                    yield "gate", f"{each.sender.name} sent {failed} through a pause, at {each.at:.3f}"
+                if _knowingly_within(each, opened):
+                    through[each.sender].add(failed)
+        for sender, sent in through.items():
+            if len(sent) > (probes := simulation.watch.probes[sender, flow.name]):
+                yield (
+                    "gate",
+                    f"{sender.name} sent {len(sent)} through {flow.name}'s breaker, {probes} as probes",
+                )
+
+
+def _knowingly_within(delivery, spans):
+    sender = delivery.sender
+    known_by = max(sender.started_at, delivery.at - (STALE_VIEW_SECONDS if sender.troubled else VIEW_SECONDS))
+    return any(start < known_by and delivery.at < end for start, end in spans)
 
 
 def order(simulation, ever_kept):
@@ -113,7 +154,9 @@ def caps(simulation):
     sends = defaultdict(list)
     for failed in simulation.traffic.failures:
         flow = failed.order.flow
-        sends[flow.name] += failed.deliveries if flow.is_direct else failed.deliveries[:1]
+        # What one worker repeats within a turn takes no second turn.
+        firsts = {each.sender: each for each in reversed(failed.deliveries)}
+        sends[flow.name] += failed.deliveries if flow.is_direct else firsts.values()
     for flow in simulation.plan.flows:
         if flow.is_direct:
             yield from _concurrency(flow, sends[flow.name], simulation.operator.pushed[flow.name])

@@ -12,6 +12,9 @@ class Process:
     def __init__(self, kernel, name, skew=0.0):
         self.name = name
         self.skew = skew
+        self.started_at = kernel.now
+        self.errors = 0
+        """As its metrics, or its command's tally, gave them."""
         self.dead = False
         self.frozen_until = 0.0
         self.troubled = False

@@ -14,6 +14,8 @@ _THROTTLED = {
     "s3": "SlowDown",
     "sns": "Throttled",
     "lambda": "TooManyRequestsException",
+    "secretsmanager": "ThrottlingException",
+    "http": "Refused",
 }
 
 
@@ -54,15 +56,22 @@ class Network:
         """In place of `redriver.aws.Clients`."""
         return _Clients(self, process)
 
-    def call(self, process, service, operation, tries, **request):
-        kernel, faults = self._kernel, self._faults
+    def begin(self, process, operation, request):
         if process.dead:
             raise GreenletExit
         self._note(process, operation, request)
         self._harm(process)
+
+    def is_down(self, service):
+        now, faults = self._kernel.now, self._faults
+        if faults.strikes("outage"):
+            self._down_until[service] = now + faults.chance.uniform(2, 40)
+        return (faults.rates and now < self._down_until[service]) or faults.strikes("throttling")
+
+    def call(self, process, service, operation, tries, **request):
+        kernel, faults = self._kernel, self._faults
+        self.begin(process, operation, request)
         effect = partial(getattr(self._services[service], operation), **request)
-        if service == "lambda":
-            effect = partial(effect, caller=process)
         try:
             return self._attempts(process, service, operation, effect, tries)
         finally:
@@ -75,7 +84,7 @@ class Network:
         for attempt in range(tries):
             kernel.sleep(0.002 + delay * faults.chance.random(), True)
             delay = 2**attempt
-            if self._is_throttled(service):
+            if self.is_down(service):
                 error = client_error(_THROTTLED[service])
                 continue
             # botocore sends a transaction again with the same token, and DynamoDB then does nothing.
@@ -88,12 +97,6 @@ class Network:
                 break
         process.troubled = True
         raise error
-
-    def _is_throttled(self, service):
-        now, faults = self._kernel.now, self._faults
-        if faults.strikes("outage"):
-            self._down_until[service] = now + faults.chance.uniform(2, 40)
-        return (faults.rates and now < self._down_until[service]) or faults.strikes("throttling")
 
     def _harm(self, process):
         if process.dead:

@@ -10,10 +10,11 @@ from redriver.core.selection import Selection
 from redriver.services import audit, discarding, following, jobs
 from redriver.services.breakers import set_paused
 from redriver.services.config_store import ConfigStore
-from tests.simulation.scenario import tunable_settings
+from tests.simulation.scenario import BROKERS, tunable_settings
 from tests.simulation.traffic import WAVE_SECONDS
 
 ACTIONS_IN_A_WAVE = 8
+LONE_REPLAY_MESSAGES = 20
 SOMEONE = audit.Operator("the simulation")
 
 
@@ -24,14 +25,16 @@ class Operator:
         self._settings = {flow.name: dict(flow.settings) for flow in plan.flows}
         self._absent = set()
         self.ever_removed = set()
+        self.is_replaying_alone = False
         self.pushed = defaultdict(list)
         """For each interface, every version of its settings, and when the push began."""
 
     def schedule(self):
         """Returns when the last action will have begun."""
         start, seconds = self._kernel.now, WAVE_SECONDS + 60
-        for wave in self._plan.waves if self._plan.actions else ():
-            for action in islice(cycle(self._plan.actions), ACTIONS_IN_A_WAVE):
+        actions = [each for each in self._plan.actions if each != "replay alone"]
+        for wave in self._plan.waves:
+            for action in islice(cycle(actions), ACTIONS_IN_A_WAVE):
                 self._kernel.at(start + wave + self._chance.uniform(10, seconds), partial(self._act, action))
         return start + self._plan.waves[-1] + seconds
 
@@ -41,6 +44,17 @@ class Operator:
         self._push(application)
         with application.start_run() as run:
             set_paused(run, list(self._settings), paused=False)
+
+    def replay_alone(self):
+        def replay(run):
+            members = jobs.choose(run, Selection(), LONE_REPLAY_MESSAGES)
+            job = jobs.create(run, SOMEONE, members, jobs.Options(), here=True)
+            self.is_replaying_alone = True
+            job = following.work_here(run, job)
+            self.is_replaying_alone = not (job.is_over or job.is_blocked)
+
+        self._faults.injected["operator: replay alone"] += 1
+        self._command("replay", replay)
 
     def _act(self, action):
         self._faults.injected[f"operator: {action}"] += 1
@@ -55,7 +69,7 @@ class Operator:
         elif action == "pause":
             self._command("pause", partial(set_paused, names=[name], paused=True))
             resume = partial(self._command, "resume", partial(set_paused, names=[name], paused=False))
-            self._kernel.at(self._kernel.now + self._chance.uniform(1, 60), resume)
+            self._kernel.at(self._kernel.now + self._chance.uniform(1, 100), resume)
         elif action == "replay":
             # Jobs that start together have the same members.
             for _ in range(self._chance.randint(1, 3)):
@@ -67,7 +81,7 @@ class Operator:
         def command(application):
             with application.start_run() as run:
                 work(run)
-            return run.tally
+            application.clock.errors = run.tally.totals()["errors"]
 
         self._start(name, command)
 
@@ -75,7 +89,7 @@ class Operator:
         interfaces = {name: each for name, each in self._settings.items() if name not in self._absent}
         for name, settings in interfaces.items():
             self.pushed[name].append((self._kernel.now, settings))
-        file = {"version": 1, "interfaces": interfaces}
+        file = {"version": 1, "brokers": BROKERS, "interfaces": interfaces}
         ConfigStore(application.bucket).push(json.dumps(file), file, application.clock.now())
 
     def _replay(self, run):

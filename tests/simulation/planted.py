@@ -1,19 +1,31 @@
 """Bugs to plant in the product, each with the check that must find it."""
 
+from collections.abc import Mapping, Sequence
+from copy import copy
 from dataclasses import replace
+from types import SimpleNamespace
+from typing import NamedTuple
 
 from greenlet import getcurrent
 
 from redriver.brokers import sqs_wire
+from redriver.brokers.rabbitmq import publisher, routes
+from redriver.brokers.rabbitmq.topology import LiveTopology
 from redriver.brokers.sqs import SqsBroker
-from redriver.core import slots
+from redriver.core import breaker, slots
 from redriver.core.decide import Count
+from redriver.core.dialects import aws_lambda, envelopes
+from redriver.core.errors import ConflictError
 from redriver.core.records import Lane
 from redriver.core.text import digest
-from redriver.services import claims, intake, recording, replay
+from redriver.services import claims, following, intake, open_redrives, receipts, recording, replay
 from redriver.services.books import Books
+from redriver.services.queue_jobs import QueueJob
+from redriver.services.replay_job import ReplayJobRunner
 from redriver.services.run import Run
-from redriver.stores import stream
+from redriver.services.tally import Tally
+from redriver.stores import dynamodb, stream
+from tests.simulation.scenario import scenario
 
 
 def _wrap(patch, owner, name, wrapper):
@@ -101,21 +113,147 @@ def archive_no_stories(patch):
     patch.setattr(stream, "_BOOKKEEPING", ("story",))
 
 
-# The check that must fail, and a seed with the interfaces, faults and actions that bring the bug out.
+def redrive_under_the_queues_name(patch):
+    patch.setattr(routes, "keys_for_redrive", lambda *_: None)
+
+
+def redrive_through_the_producers_exchange(patch):
+    patch.setattr(publisher, "route", lambda keys, *_: routes.Route("events", keys.key))
+
+
+def overlook_a_queue_named_like_the_key(patch):
+    patch.setattr(LiveTopology, "may_be_queue", lambda *_: False)
+
+
+def send_the_wrapper(patch):
+    patch.setattr(envelopes, "_inside", lambda _: None)
+
+
+def send_a_pipes_positions(patch):
+    patch.setattr(aws_lambda, "_from_pipe", lambda _: None)
+
+
+def take_poison_for_an_outage(patch):
+    def outage_failures(real, state, policy):
+        return real(state, replace(policy, failure_share=0.5))
+
+    _wrap(patch, breaker, "_outage_failures", outage_failures)
+    patch.setattr(breaker, "BEYOND_DOUBT", 0)
+
+
+def fight_over_one_key(patch):
+    patch.setattr(open_redrives, "SHARDS", 1)
+    _wrap(patch, Run, "transact", lambda real, *arguments, **_: real(*arguments))
+
+
+def take_an_equal_body_for_a_return(patch):
+    _wrap(patch, Books, "_expect", lambda real, books, entry, was, _not_before: real(books, entry, was, None))
+
+
+def send_a_redelivery_through_the_gate(patch):
+    def send(real, run, *rest):
+        unguarded = copy(run)
+        unguarded.signals = SimpleNamespace(is_free=lambda _: True, redriven=run.signals.redriven)
+        return real(unguarded, *rest)
+
+    _wrap(patch, intake, "_send", send)
+
+
+def leave_damaged_items(patch):
+    patch.setattr(Run, "mend", lambda *_: False)
+
+
+def wait_for_a_body_that_is_gone(patch):
+    def load(real, run, claim):
+        real(run, claim)
+        if claim.arrival is None:
+            claim.park, claim.stuck = None, True
+
+    _wrap(patch, claims, "_load", load)
+
+
+def give_back_what_raises(patch):
+    patch.setattr(intake, "isolating", lambda batch, work, _set_aside: work(batch))
+
+
+def set_aside_in_silence(patch):
+    patch.setattr(Tally, "error", lambda *_: None)
+
+
+def leave_a_replay_that_met_a_fault(patch):
+    """It waits for ever for what its run has given up on, or else ends with the rest unsent."""
+    patch.setattr(following, "PATIENCE_SECONDS", 0)
+    _wrap(patch, ReplayJobRunner, "__init__", lambda real, *arguments: real(*arguments[:5]))
+
+
+def report_throttling_as_a_conflict(patch):
+    patch.setattr(dynamodb, "ThrottledError", ConflictError)
+
+
+def believe_one_empty_answer(patch):
+    patch.setattr(QueueJob, "_is_believed_empty", lambda _: True)
+
+
+def time_a_repeated_receipt_afresh(patch):
+    patch.setattr(receipts, "_is_old", lambda *_: False)
+
+
+class Bug(NamedTuple):
+    """The check that must fail, and a seed with the interface, faults and actions that bring the bug out."""
+
+    check: str
+    seed: int
+    kind: str
+    faults: Sequence[str] = ()
+    actions: Sequence[str] = ()
+    times: float = 1
+    """The faults' usual rates."""
+    flow: Mapping = {}
+    settings: Mapping = {}
+    messages: int = 120
+
+    def plan(self, seed):
+        plan = scenario(seed, self.messages, kinds=[self.kind], faults=self.faults, actions=self.actions)
+        rates = {kind: self.times * rate for kind, rate in plan.rates.items()}
+        flow = replace(plan.flows[0], settings=plan.flows[0].settings | self.settings, **self.flow)
+        return replace(plan, waves=(0,), workers=3, rates=rates, flows=[flow])
+
+
+_REJECTS = {"has_redrive_policy": True, "keeps_stamp": True, "keeps_count": False}
+_CROWD = {"starts_with_a_crowd": True, "crowd_share": 0, "keeps_stamp": True, "has_event_source": True}
 BUGS = {
-    acknowledge_before_send: ("lost", 1, "plain", ["crash", "lost reply", "throttling", "outage"], []),
-    ignore_failed_entries: ("lost", 1, "plain", ["failed entry"], []),
-    reuse_the_deduplication_id: ("lost", 1, "fifo", [], []),
-    drop_the_attributes: ("invented", 1, "plain", [], []),
-    lose_an_attribute_type: ("altered", 1, "plain", [], []),
-    trust_the_consumers_count: ("attempts", 2, "plain", [], []),
-    park_at_the_first_failure: ("not by rule", 1, "plain", [], []),
-    forget_groups: ("order", 1, "fifo", [], []),
-    take_slots_that_others_hold: ("caps", 2, "direct", [], []),
-    count_a_redelivery_again: ("books", 1, "plain", ["duplicate delivery"], []),
-    ignore_leases: ("duplicated", 2, "limited", [], []),
-    leave_replayed_messages_parked: ("duplicated", 1, "plain", [], ["replay"]),
-    forget_where_messages_are_held: ("stuck", 1, "plain", [], []),
-    let_parked_messages_expire: ("archive", 1, "plain", [], []),
-    archive_no_stories: ("archive", 1, "plain", [], []),
+    acknowledge_before_send: Bug("lost", 1, "plain", ["crash", "lost reply", "throttling", "outage"]),
+    ignore_failed_entries: Bug("lost", 1, "plain", ["failed entry"]),
+    reuse_the_deduplication_id: Bug("lost", 1, "fifo"),
+    drop_the_attributes: Bug("invented", 1, "plain"),
+    lose_an_attribute_type: Bug("altered", 1, "plain"),
+    trust_the_consumers_count: Bug("attempts", 2, "plain"),
+    park_at_the_first_failure: Bug("not by rule", 1, "plain"),
+    forget_groups: Bug("order", 1, "fifo"),
+    take_slots_that_others_hold: Bug("caps", 2, "direct"),
+    count_a_redelivery_again: Bug("books", 1, "plain", ["duplicate delivery"]),
+    ignore_leases: Bug("duplicated", 2, "limited"),
+    leave_replayed_messages_parked: Bug("duplicated", 1, "plain", actions=["replay"]),
+    forget_where_messages_are_held: Bug("stuck", 1, "plain"),
+    let_parked_messages_expire: Bug("archive", 1, "plain"),
+    archive_no_stories: Bug("archive", 1, "plain"),
+    redrive_under_the_queues_name: Bug("lost", 0, "rabbit", flow=_REJECTS),
+    redrive_through_the_producers_exchange: Bug("invented", 0, "rabbit", flow=_REJECTS),
+    overlook_a_queue_named_like_the_key: Bug("invented", 0, "rabbit", flow=_REJECTS),
+    send_the_wrapper: Bug("invented", 0, "direct"),
+    send_a_pipes_positions: Bug("invented", 0, "direct"),
+    take_poison_for_an_outage: Bug("late", 0, "poisoned"),
+    fight_over_one_key: Bug(
+        "contention", 0, "plain", flow={"crowd_share": 1}, settings={"breaker": False}, messages=4000
+    ),
+    take_an_equal_body_for_a_return: Bug("not by rule", 0, "plain", flow=_CROWD, messages=600),
+    send_a_redelivery_through_the_gate: Bug("gate", 0, "plain", ["duplicate delivery"], ["pause"], times=20),
+    leave_damaged_items: Bug("stuck", 0, "fifo", ["damaged item"], times=20),
+    wait_for_a_body_that_is_gone: Bug("stuck", 0, "fifo", ["missing object"], times=20),
+    give_back_what_raises: Bug("stuck", 0, "plain", ["unforeseen exception"], times=10),
+    set_aside_in_silence: Bug("silent", 0, "fifo", ["damaged item"], times=20),
+    leave_a_replay_that_met_a_fault: Bug("hung", 0, "fifo", actions=["replay alone"]),
+    report_throttling_as_a_conflict: Bug("contention", 0, "plain", ["table over capacity"], times=100),
+    believe_one_empty_answer: Bug("late", 0, "plain", ["empty answer"], times=10),
+    time_a_repeated_receipt_afresh: Bug("false alarm", 0, "tracked"),
 }

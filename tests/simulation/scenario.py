@@ -21,10 +21,42 @@ RATES = {
     "late TTL deletion": 0.3,
     "repeated stream batch": 0.2,
     "consumer outage": 0.1,
+    "table over capacity": 0.0004,
+    "lost connection": 0.001,
+    "empty answer": 0.05,
+    "damaged item": 0.001,
+    "missing object": 0.05,
+    "unforeseen exception": 0.003,
 }
-ACTIONS = ("pause", "change settings", "remove interface", "replay", "discard", "restore", "cancel")
-# Each kind's weight in a seed's traffic. Most of a real stack's is plain.
-KINDS = {"plain": 12, "neighbour": 6, "tracked": 1, "limited": 1, "fifo": 1, "keyed": 1, "direct": 1}
+PASSING_RATES = {"throttling": 0.3, "lost reply": 0.03, "outage": 0.01}
+"""For a replay that has no scheduled run beside it."""
+ACTIONS = (
+    "pause",
+    "change settings",
+    "remove interface",
+    "replay",
+    "discard",
+    "restore",
+    "cancel",
+    "replay alone",
+)
+# Each kind's weight in a seed's bursts. Most real traffic is plain. Poison has a pace of its own.
+KINDS = {
+    "plain": 12,
+    "neighbour": 6,
+    "rabbit": 3,
+    "tracked": 1,
+    "limited": 1,
+    "fifo": 1,
+    "keyed": 1,
+    "direct": 1,
+    "poisoned": 0,
+}
+BROKERS = {"rabbit": {"engine": "rabbitmq", "urls": ["amqp://127.0.0.1/"], "secret": "rabbit"}}
+_CROWDS = [(0, False)] * 12 + [(0.05, False), (0.6, False), (0, True)]
+_TARGETS = [{"lambda": "receiver", "timeout": "5s"}, {"http": "http://127.0.0.1/receiver", "timeout": "5s"}]
+SLOW_BACKOFF_SECONDS = 960
+MAX_OPEN_SECONDS = 300
 MAX_SKEW_SECONDS = 1.4
 """Either way, so that no two clocks differ by the 3 s that Redriver allows for."""
 
@@ -39,11 +71,31 @@ class Flow:
     keeps_count: bool
     has_event_source: bool = False
     has_redrive_policy: bool = False
-    """SQS moves what fails, as it was sent."""
+    """The broker moves what fails, as it was sent."""
+    crowd_share: float = 0
+    """How many of its messages have one and the same body."""
+    starts_with_a_crowd: bool = False
+    """All those of its first burst have."""
+
+    @property
+    def is_on_rabbitmq(self):
+        return "broker" in self.settings
+
+    @property
+    def is_poisoned(self):
+        return self.name == "poisoned"
 
     @property
     def is_direct(self):
         return "deliver_to" in self.settings
+
+    @property
+    def is_ordered(self):
+        return "ordered" in self.settings or self.has_exact_order
+
+    @property
+    def max_open_seconds(self):
+        return 0 if self.is_poisoned else MAX_OPEN_SECONDS
 
     @property
     def has_exact_order(self):
@@ -89,7 +141,7 @@ def scenario(seed, messages, *, kinds=None, faults=None, actions=None):
 
 def tunable_settings(kind, chance):
     """Drawn at the start, and again by the operator in mid-run."""
-    settings = {"max_retries": chance.choice([2, 3, 3, 4]), "backoff": chance.choice(["0s", "2s", "15s"])}
+    settings = {"max_retries": chance.choice([2, 3, 3, 4]), "backoff": chance.choice([0, 2, 15])}
     if kind == "direct":
         settings["max_concurrency"] = chance.choice([1, 3, 8, 20])
     return settings
@@ -99,18 +151,20 @@ def _flow(kind, chance):
     settings = {
         "retry_queue": f"{kind}-retry",
         "source_queue": kind,
-        "breaker": chance.random() < 0.5 and {"min_failures": chance.choice([5, 20]), "max_open": "5m"},
+        "breaker": chance.random() < 0.5
+        and {"min_failures": chance.choice([5, 20]), "max_open": MAX_OPEN_SECONDS},
         "rules": [
             {"name": "junk", "when": {"ErrorType": "Junk"}, "then": "discard"},
-            {"name": "slow", "when": {"ErrorType": "Slow"}, "then": "retry", "backoff": "16m"},
+            {"name": "slow", "when": {"ErrorType": "Slow"}, "then": "retry", "backoff": SLOW_BACKOFF_SECONDS},
         ],
         **tunable_settings(kind, chance),
     }
     if chance.random() < 0.2:
         settings["business_ids"] = {"key": "$.key"}
-    if chance.random() < 0.1:
+    if chance.random() < 0.1 and kind != "poisoned":
         settings["max_age"] = "2m"
     keyed = {"ordered": "$.key", "retry_queue": f"{kind}-retry{chance.choice(['.fifo', '.fifo', ''])}"}
+    direct = {"deliver_to": chance.choice(_TARGETS)}
     shared = {"retry_queue": "shared-retry", "match": {"Flow": kind}}
     settings |= {
         "plain": shared,
@@ -119,14 +173,18 @@ def _flow(kind, chance):
         "limited": chance.choice([{"rate": 20}, {"max_source_depth": 100}, {"max_concurrency": 2}]),
         "fifo": {"retry_queue": "fifo-retry.fifo", "source_queue": "fifo.fifo"},
         "keyed": keyed,
-        "direct": {
-            "deliver_to": {"lambda": "receiver", "timeout": "5s"},
-            **chance.choice([{}, {}, {"rate": 20}, keyed]),
-        },
+        "direct": direct | chance.choice([{}, {}, {"rate": 20}, keyed]),
+        "rabbit": {"broker": "rabbit", **chance.choice([{}, {}, {}, {"rate": 20}])},
+        "poisoned": {"breaker": True, **chance.choice([{}, {}, direct | {"max_concurrency": 8}])},
     }[kind]
-    if kind == "direct":
+    flow = Flow(kind, settings, keeps_stamp=chance.random() < 0.6, keeps_count=chance.random() < 0.6)
+    if flow.is_on_rabbitmq and chance.random() < 0.6:
+        flow.keeps_stamp, flow.keeps_count = True, False
+    if flow.is_direct:
         del settings["source_queue"]
-    has_event_source = "ordered" not in settings and chance.random() < 0.15
-    keeps_stamp, keeps_count = chance.random() < 0.6, chance.random() < 0.6
-    has_redrive_policy = keeps_stamp and not keeps_count and kind in ("plain", "limited", "fifo")
-    return Flow(kind, settings, keeps_stamp, keeps_count, has_event_source, has_redrive_policy)
+    elif not flow.is_poisoned:
+        flow.crowd_share, flow.starts_with_a_crowd = chance.choice(_CROWDS)
+    flow.has_event_source = "ordered" not in settings and kind != "rabbit" and chance.random() < 0.15
+    is_moved_as_sent = flow.keeps_stamp and not flow.keeps_count
+    flow.has_redrive_policy = is_moved_as_sent and kind in ("plain", "limited", "fifo", "rabbit")
+    return flow

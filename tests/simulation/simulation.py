@@ -1,43 +1,51 @@
 """One seed: the real application on fake services, with faults, then without, until all is quiet."""
 
-import json
 import logging
 import random
 import traceback
-from collections import Counter, defaultdict
+from collections import Counter
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from types import SimpleNamespace
 
-from redriver.brokers.sqs_wire import read_arrival
+import pika
+
+from redriver.brokers import connecting
 from redriver.core.errors import RedriverError
 from redriver.core.job_records import ActiveJob
 from redriver.core.keys import REGISTRY
-from redriver.core.message import Queue
-from redriver.services.archive import archive
 from redriver.services.config_store import Revision
 from redriver.services.tally import log
-from redriver.stores.items import raw_data
-from redriver.stores.stream import expired_records
+from redriver.targets import http
 from redriver.wiring import Application
-from tests.simulation import checks
+from tests.simulation import checks, fake_pika
+from tests.simulation.damage import Damage
 from tests.simulation.fake_dynamodb import FakeDynamoDb
+from tests.simulation.fake_http import HttpConnection
+from tests.simulation.fake_rabbitmq import FakeRabbitMq
 from tests.simulation.fake_s3 import FakeS3
-from tests.simulation.fake_sqs import ARN, FakeSqs
+from tests.simulation.fake_sqs import FakeSqs
+from tests.simulation.functions import TIMEOUTS, Functions
 from tests.simulation.kernel import Kernel, Process
 from tests.simulation.network import Faults, Network
 from tests.simulation.operators import Operator
-from tests.simulation.scenario import MAX_SKEW_SECONDS
-from tests.simulation.substitutes import substituted
+from tests.simulation.scenario import MAX_SKEW_SECONDS, PASSING_RATES
+from tests.simulation.substitutes import for_connections, substituted
 from tests.simulation.traffic import RECEIPTS, Traffic
+from tests.simulation.traps import TrapError, set_traps
+from tests.simulation.watch import Watch
 
 START = 1_800_000_000.0
 DAY = 86400
 TICK_SECONDS = 60
-DEADLINE_SECONDS = 180
+DEADLINE_SECONDS = TIMEOUTS["drain"]
 MAX_HEALING_TICKS = 240
 COUNTER_SECONDS = 900
+SLA_RECORD_SECONDS = 120
+PASSING_SECONDS = 20
+LONE_REPLAY_SECONDS = 120
+LOGIN = {"SecretString": '{"username": "redriver", "password": "simulated"}'}
 VARIABLES = {
     "REDRIVER_TABLE": "table",
     "REDRIVER_BUCKET": "bucket",
@@ -46,6 +54,7 @@ VARIABLES = {
     "REDRIVER_WORKER_FUNCTION": "worker",
     # Short, so that records expire while messages still flow.
     "REDRIVER_COUNTER_RETENTION_DAYS": str(COUNTER_SECONDS / DAY),
+    "REDRIVER_SLA_RETENTION_DAYS": str(SLA_RECORD_SECONDS / DAY),
 }
 
 
@@ -70,7 +79,7 @@ def simulate(plan, trace=None):
         failures=len(simulation.traffic.failures),
         deliveries=simulation.traffic.delivered,
         calls=simulation.network.calls,
-        **{f"runs: {name}": simulation.started[name] for name in ("drain", "worker", "event", "sweep")},
+        **{f"runs: {name}": simulation.started[name] for name in TIMEOUTS},
     )
     return Report(problems, figures, simulation.faults.injected, simulation.network.fingerprint)
 
@@ -78,32 +87,47 @@ def simulate(plan, trace=None):
 class Simulation:
     def __init__(self, plan, trace=None):
         self.plan, self.kernel = plan, Kernel(START)
-        self.faults = Faults(random.Random(plan.seed), {})
-        self.table = FakeDynamoDb(self.kernel, self.faults, self._on_write)
-        self.sqs, self.s3 = FakeSqs(self.kernel, self.faults), FakeS3()
-        services = {"dynamodb": self.table, "sqs": self.sqs, "s3": self.s3}
-        services |= {"lambda": SimpleNamespace(invoke=self._invoke), "sns": SimpleNamespace(publish=dict)}
-        self.network = Network(self.kernel, self.faults, services, trace)
-        self.traffic = Traffic(self.kernel, self.faults, self.sqs, plan)
-        self.operator = Operator(self.kernel, self.faults, plan, self.start)
-        self.problems = []
-        self.stories = set()
-        self.stoppages = defaultdict(list)
-        """By the key of a valve or breaker: when it was written, and whether it then excused failures."""
+        kernel = self.kernel
+        self.faults = faults = Faults(random.Random(plan.seed), {})
+        self.table, self.s3 = FakeDynamoDb(kernel, faults, self._on_write), FakeS3(self._on_put)
+        self.sqs, self.rabbit = FakeSqs(kernel, faults), FakeRabbitMq(kernel)
+        self.traffic = Traffic(kernel, faults, self.sqs, self.rabbit, plan)
+        self.functions = Functions(kernel, faults, self.start, self.traffic)
+        services = {"dynamodb": self.table, "sqs": self.sqs, "s3": self.s3, "lambda": self.functions}
+        services |= {"http": self.traffic, "sns": SimpleNamespace(publish=dict)}
+        services |= {"secretsmanager": SimpleNamespace(get_secret_value=lambda **_: LOGIN)}
+        self.network = Network(kernel, faults, services, trace)
+        self.operator = Operator(kernel, faults, plan, self.start)
+        self.watch = Watch(kernel, self.traffic.failures)
+        self.damage = Damage(kernel, faults, self.table, self.s3, self.traffic)
+        self.problems, self.errors, self.scheduled_runs = [], [], []
         self.started = Counter()
-        self._expire_from = 0
+        self.calm_at = None
+        """Since when there has been no fault, frozen worker, pause or missing interface."""
+        self.early_faults = set()
+        """The faults and actions that there were before then."""
+        self.breaches = self._expire_from = 0
 
     @contextmanager
     def installed(self):
-        with substituted(self.kernel, self.faults.chance) as patch:
+        kernel, chance = self.kernel, self.faults.chance
+        connect = partial(fake_pika.Connection, kernel, self.faults, self.network, self.rabbit)
+        with substituted(kernel, chance, *for_connections(kernel, chance)) as patch:
             patch.setattr(Revision, "configuration", _compiled_once(Revision.configuration))
+            patch.setattr(connecting, "_read_login", _read_login_once)
+            patch.setattr(pika, "SelectConnection", connect)
+            patch.setattr(http, "HTTPConnection", partial(HttpConnection, self.network))
+            patch.setattr(log, "error", self._on_error)
+            Functions.install(patch)
+            if "unforeseen exception" in self.plan.rates:
+                set_traps(patch)
             level = log.level
             log.setLevel(logging.CRITICAL)
             try:
                 yield
             finally:
                 log.setLevel(level)
-                self.kernel.close()
+                kernel.close()
 
     def start(self, name, work, deadline_seconds=None):
         """Gives `work` an application of its own, as a new invocation or command has."""
@@ -115,10 +139,7 @@ class Simulation:
 
         def run():
             try:
-                tally = work(Application(VARIABLES, clock=process, clients=self.network.clients(process)))
-                self.problems += [
-                    ("raised", each) for each in getattr(tally, "problems", ()) if "internal" in each
-                ]
+                work(Application(VARIABLES, clock=process, clients=self.network.clients(process)))
             except RedriverError:
                 process.troubled = True
             except Exception:
@@ -144,14 +165,35 @@ class Simulation:
         kernel = self.kernel
         self.finish("set-up", self.operator.set_right)
         self.faults.rates = self.plan.rates
-        calm_at = max(self.traffic.schedule(), self.operator.schedule())
-        while kernel.now < calm_at:
+        faults_end_at = max(self.traffic.schedule(), self.operator.schedule())
+        while kernel.now < faults_end_at:
             self._tick(self.plan.workers)
         self.faults.rates = {}
+        thawed_at = max((each.frozen_until for each in kernel.processes), default=0)
         # What the operator began, a frozen push included, must be over before it can be undone.
         while any(each.name.startswith(("push", "pause")) for each in kernel.processes):
             self._tick(1)
         self.finish("set-right", self.operator.set_right)
+        self.calm_at = max(kernel.now, thawed_at)
+        self.early_faults = set(self.faults.injected)
+        self._heal()
+        if "replay alone" in self.plan.actions:
+            self._replay_alone()
+            self._heal()
+
+    def expire_everything(self):
+        self.kernel.close()
+        self.kernel.run(self.kernel.now + 40 * DAY)
+        # The stream is at its busiest here, so it meets the faults again.
+        for rates in (self.plan.rates, self.plan.rates, {}):
+            self.faults.rates = rates
+            self.table.expire()
+            while self.table.stream:
+                self.functions.read_stream(self.table.stream)
+                self.kernel.run(self.kernel.now + TICK_SECONDS)
+
+    def _heal(self):
+        kernel = self.kernel
         for _ in range(MAX_HEALING_TICKS):
             self._tick(1)
             if not (unfinished := self._unfinished()):
@@ -162,19 +204,24 @@ class Simulation:
         if kernel.processes:
             self.problems.append(("stuck", f"{[each.name for each in kernel.processes]} never ended"))
 
-    def expire_everything(self):
-        self.kernel.close()
-        self.kernel.run(self.kernel.now + 40 * DAY)
-        # The stream is at its busiest here, so it meets the faults again.
-        for rates in (self.plan.rates, self.plan.rates, {}):
-            self.faults.rates = rates
-            self.table.expire()
-            while self.table.stream:
-                self._start_archive()
-                self.kernel.run(self.kernel.now + TICK_SECONDS)
+    def _replay_alone(self):
+        """With no scheduled run to finish what the command leaves."""
+        self.faults.rates = PASSING_RATES
+        self.operator.replay_alone()
+        self.kernel.run(self.kernel.now + PASSING_SECONDS)
+        self.faults.rates = {}
+        self.kernel.run(self.kernel.now + LONE_REPLAY_SECONDS)
+        if self.operator.is_replaying_alone:
+            self.problems.append(
+                ("hung", f"a replay is not done {LONE_REPLAY_SECONDS} s after its last fault")
+            )
+
+    def _queues(self):
+        return self.sqs.queues | self.rabbit.queues
 
     def _unfinished(self):
-        waiting = Counter({f"messages on {name}": queue.depth for name, queue in self.sqs.queues.items()})
+        waiting = Counter({f"messages on {name}": queue.depth for name, queue in self._queues().items()})
+        waiting["receipts to sweep"] = int(self.kernel.now < self.traffic.last_receipt_at + TICK_SECONDS)
         waiting["held messages"] = self.table.count_listed("held")
         waiting["jobs"] = sum(
             item["kind"] == {"S": ActiveJob.kind} for item in self.table.partition(REGISTRY)
@@ -183,70 +230,50 @@ class Simulation:
         return dict(+waiting)
 
     def _tick(self, workers):
-        kernel, chance = self.kernel, self.faults.chance
-        drain = partial(Application.drain, deadline_seconds=DEADLINE_SECONDS)
+        kernel, chance, call = self.kernel, self.faults.chance, self.functions.call
         for _ in range(workers):
-            kernel.at(
-                kernel.now + chance.uniform(0, 30), partial(self.start, "drain", drain, DEADLINE_SECONDS)
-            )
-        if self.sqs.queues[RECEIPTS].depth:
-            self.start("sweep", lambda application: application.sweep(60)[1], DEADLINE_SECONDS)
+            self.scheduled_runs.append(kernel.now + chance.uniform(0, 30))
+            kernel.at(self.scheduled_runs[-1], partial(call, "drain", {}))
         for flow in self.plan.flows:
-            for _ in range(20 * flow.has_event_source):
-                queue = self.sqs.queues[flow.settings["retry_queue"]]
-                kernel.at(kernel.now + chance.uniform(0, TICK_SECONDS), partial(self._poll, queue))
+            if flow.has_event_source:
+                self._feed("intake", flow.settings["retry_queue"], 10, 20)
+            if flow.is_poisoned and self.watch.is_open(flow):
+                self.traffic.keep_healthy_traffic_up(flow, TICK_SECONDS)
+            if "sla" in flow.settings:
+                call("sweep", {}, self._on_swept)
+                self._feed("receipts", RECEIPTS, 100, 6)
         # Counters must outlast the queues' retention. These are short, so TTL waits for a backlog instead.
-        if any(queue.age > COUNTER_SECONDS / 2 for queue in self.sqs.queues.values()):
+        if any(queue.age > COUNTER_SECONDS / 2 for queue in self._queues().values()):
             self._expire_from = kernel.now + DEADLINE_SECONDS
         if kernel.now >= self._expire_from:
             self.table.expire()
-        self._start_archive()
+        self.functions.read_stream(self.table.stream)
         kernel.run(kernel.now + TICK_SECONDS)
 
-    def _poll(self, queue):
-        """As Lambda's event source does, which deletes what the function does not name."""
-        messages = queue.receive(10, 45)
+    def _feed(self, function, queue, batch_size, polls):
+        for _ in range(polls):
+            poll = partial(self.functions.poll, function, self.sqs.queues[queue], batch_size)
+            self.kernel.at(self.kernel.now + self.faults.chance.uniform(0, TICK_SECONDS), poll)
 
-        def take(application):
-            source, now = Queue(ARN + queue.name, ordered=queue.is_fifo), application.clock.now()
-            failed, tally = application.take_event([read_arrival(raw, source, now) for raw in messages], 30)
-            for raw in messages:
-                if raw["MessageId"] not in failed and (stored := queue.find(raw["ReceiptHandle"])):
-                    queue.delete(stored)
-            return tally
-
-        if messages:
-            self.start("event", take, 30)
-
-    def _start_archive(self):
-        """A batch leaves the stream once the function has returned, and not always then."""
-
-        def consume(application):
-            stream = self.table.stream
-            while stream:
-                batch = stream[: self.faults.chance.randint(1, 500)]
-                archive(application.bucket, expired_records({"Records": batch}, application.clock.now()))
-                if not self.faults.strikes("repeated stream batch"):
-                    del stream[: len(batch)]
-
-        if self.table.stream and not any(each.name.startswith("archive") for each in self.kernel.processes):
-            self.start("archive", consume)
-
-    def _invoke(self, caller, **request):
-        if request["FunctionName"] != "worker":
-            return self.traffic.receive_call(request, caller)
-        lease = json.loads(request["Payload"])["lease"]
-        self.start("worker", lambda application: application.work(lease, DEADLINE_SECONDS), DEADLINE_SECONDS)
-        return {}
+    def _on_swept(self, result):
+        self.breaches += result["breaches"]
 
     def _on_write(self, item):
-        kind = item["kind"]["S"] if "kind" in item else None
-        if kind == "story":
-            self.stories.add(item["pk"]["S"])
-        elif kind in ("valve", "breaker"):
-            data = raw_data(item)
-            is_stopped = data.get("paused") or data.get("state", "closed") != "closed"
-            self.stoppages[item["pk"]["S"]].append((self.kernel.now, is_stopped))
+        self.watch.on_write(item)
+        self.damage.on_write(item)
+
+    def _on_put(self, key, data):
+        self.watch.on_put(key, data)
+        self.damage.on_put(key)
+
+    def _on_error(self, problem, **_):
+        self.errors.append(problem)
+        if "internal error" in problem and TrapError.__name__ not in problem:
+            self.problems.append(("raised", problem))
+
+
+# Loading the system's certificates for each run would take most of a seed's time.
+_read_login_once = cache(connecting._read_login)
 
 
 def _compiled_once(compile_revision):

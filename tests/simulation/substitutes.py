@@ -5,6 +5,8 @@ import random
 import secrets
 import sys
 import threading
+import time
+import uuid
 from collections import deque
 from concurrent import futures
 from contextlib import contextmanager
@@ -21,14 +23,15 @@ class _Waiting:
         self._waiters = []
 
     def _wait_for(self, is_ready, timeout=None):
+        until = None if timeout is None else self._kernel.now + timeout
         while not is_ready():
             thread = getcurrent()
             self._waiters.append(thread)
             try:
-                self._kernel.sleep(timeout)
+                self._kernel.sleep(None if until is None else until - self._kernel.now)
             finally:
                 self._waiters.remove(thread)
-            if timeout is not None:
+            if until is not None and self._kernel.now >= until:
                 return is_ready()
         return True
 
@@ -49,6 +52,50 @@ class Lock(_Waiting):
         self._held = False
         if self._waiters:
             self._notify()
+
+
+class Event(_Waiting):
+    _is_set = False
+
+    def set(self):
+        self._is_set = True
+        self._notify()
+
+    def wait(self, timeout=None):
+        return self._wait_for(lambda: self._is_set, timeout)
+
+
+class Condition(_Waiting):
+    """It needs no lock, since nothing that holds one makes a call."""
+
+    notify_all = _Waiting._notify
+    wait_for = _Waiting._wait_for
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        return None
+
+
+class Thread:
+    def __init__(self, kernel, target, **_):
+        self._kernel, self._target, self._ended = kernel, target, Event(kernel)
+        self.join = self._ended.wait
+
+    def start(self):
+        self._kernel.spawn(lambda: (self._target(), self._ended.set()))
+
+
+class Timer:
+    def __init__(self, kernel, seconds, action):
+        self._kernel, self._seconds, self._action = kernel, seconds, action
+
+    def start(self):
+        self._kernel.at(self._kernel.now + self._seconds, lambda: self._action and self._action())
+
+    def cancel(self):
+        self._action = None
 
 
 class SimpleQueue(_Waiting):
@@ -134,15 +181,29 @@ class Executor(_Waiting):
         self._notify()
 
 
+def for_connections(kernel, chance):
+    """What the adapters need besides, once their sockets are fakes too."""
+    kinds = {each.__name__: partial(each, kernel) for each in (Lock, Event, Condition, Thread, Timer)}
+    return [
+        (threading, SimpleNamespace(**kinds)),
+        (time, SimpleNamespace(monotonic=lambda: kernel.now, sleep=kernel.sleep)),
+        (uuid, SimpleNamespace(uuid4=lambda: uuid.UUID(bytes=chance.randbytes(16)))),
+    ]
+
+
 @contextmanager
-def substituted(kernel, chance):
-    """Replaces these in every loaded module of the product, under whatever name it has imported them."""
+def substituted(kernel, chance, *more):
+    """Replaces these in every loaded module of the product, under whatever name it has imported them.
+
+    `more` are further pairs of a real thing and its stand-in.
+    """
     stand_ins = [
         (threading, SimpleNamespace(Lock=partial(Lock, kernel), Timer=threading.Timer)),
         (futures.ThreadPoolExecutor, partial(Executor, kernel)),
         (queue.SimpleQueue, partial(SimpleQueue, kernel)),
         (random, chance),
         (secrets, SimpleNamespace(token_hex=lambda size: chance.randbytes(size).hex())),
+        *more,
     ]
     by_identity = {id(real): stand_in for real, stand_in in stand_ins}
     with pytest.MonkeyPatch.context() as patch:

@@ -59,13 +59,17 @@ def test_the_same_seed_gives_the_same_calls_and_another_seed_does_not():
 
 @pytest.mark.parametrize("plant", BUGS, ids=lambda plant: plant.__name__)
 def test_a_planted_bug_is_found(plant, monkeypatch):
-    check, seed, kind, faults, actions = BUGS[plant]
+    bug = BUGS[plant]
+
+    def fails_the_check(plan):
+        return bug.check in dict(simulate(plan).problems)
+
     plant(monkeypatch)
     # Which seed shows a bug moves with every change to the product.
-    plans = (
-        scenario(each, 120, kinds=[kind], faults=faults, actions=actions) for each in range(seed, seed + 12)
-    )
-    assert any(check in dict(simulate(replace(plan, waves=(0,))).problems) for plan in plans)
+    plan = next(filter(fails_the_check, map(bug.plan, range(bug.seed, bug.seed + 12))), None)
+    assert plan
+    monkeypatch.undo()
+    assert not fails_the_check(plan)
 
 
 def test_the_soak_reports_totals_and_how_to_replay_a_failure(monkeypatch, capsys):

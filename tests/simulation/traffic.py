@@ -4,21 +4,26 @@ import base64
 import io
 import json
 from collections import defaultdict
-from dataclasses import dataclass, field
 from functools import partial
-from typing import NamedTuple
 
-from redriver.core.message import ERROR_TYPE, RETRY_COUNT, STAMP
+from greenlet import getcurrent
+
+from redriver.core.message import RETRY_COUNT, STAMP
 from redriver.core.receipts import TRACKING_ID, Receipt
+from tests.simulation import messages
 from tests.simulation.fake_sqs import ARN, MAX_BYTES
+from tests.simulation.messages import CROWD_BODY, NUMBER, Delivery, Failed, Order, text
 from tests.simulation.network import client_error
-from tests.simulation.scenario import KINDS, Flow
+from tests.simulation.rabbit_site import ROUTING_KEYS, RabbitSite
+from tests.simulation.scenario import KINDS
+from tests.simulation.traps import TRAPS, marker
 
-NUMBER = "FailureNumber"
-"""An attribute like any other to Redriver. It tells the checks which failure a redrive is of."""
 RECEIPTS = "receipts"
 BURSTS = 6
 WAVE_SECONDS = 90
+REPEAT_SECONDS = 300
+TRICKLE_SECONDS = 5
+POISON = 10**6
 # The first error, how many deliveries fail after it, and the weight.
 _FATES = [
     ("Timeout", 0, 76),
@@ -30,106 +35,96 @@ _FATES = [
     ("Slow", 0, 1),
 ]
 _PADDING = {0: 975, 10_000: 20, MAX_BYTES: 5}
-
-
-@dataclass(slots=True, eq=False)
-class Order:
-    """One business message."""
-
-    number: int
-    flow: Flow
-    body: str
-    key: str
-    failing: int
-    is_lookalike: bool
-    is_crowded: bool
-    """It has so many attributes that the stamp does not fit."""
-    failures: list["Failed"] = field(default_factory=list)
-    repeats: int = 0
-    """How often its source queue gave the consumer one delivery twice."""
-
-
-class Delivery(NamedTuple):
-    position: int
-    at: float
-    send_id: str
-    stamp: str | None
-    ends_at: float = 0
-    succeeded: bool = True
-    caller: object = None
-
-
-@dataclass(slots=True, eq=False)
-class Failed:
-    """One arrival on a retry queue."""
-
-    order: Order
-    parent: "Failed | None"
-    at: float
-    attributes: dict
-    group: str | None
-    deliveries: list[Delivery] = field(default_factory=list)
-
-    @property
-    def number(self):
-        return int(self.attributes[NUMBER]["StringValue"])
-
-    def differs_from(self, body, attributes, group):
-        ours, theirs = ({**each, STAMP: None} for each in (self.attributes, attributes))
-        return (self.order.body, ours, self.group) != (body, theirs, group)
-
-    def __str__(self):
-        return f"failure {self.number} of message {self.order.number} on {self.order.flow.name}"
-
-
-def _text(value, kind="String"):
-    return {"DataType": kind, "StringValue": str(value)}
+_WRAPPERS = [(), ("sns",), ("eventbridge",), ("eventbridge", "sns")]
 
 
 class Traffic:
-    def __init__(self, kernel, faults, sqs, plan):
+    def __init__(self, kernel, faults, sqs, rabbit, plan):
         self._kernel, self._faults, self._sqs, self._plan = kernel, faults, sqs, plan
         self._chance = faults.chance
-        self._down_until = defaultdict(float)
         self._by_body = {}
+        self.down_until = defaultdict(float)
+        """By interface: the end of its consumer's latest outage."""
         self.orders, self.failures, self.oddities = [], [], []
-        self.delivered = 0
+        self.last_receipt_at = 0
+        self.delivered = self._bursts = 0
         sqs.create(RECEIPTS)
         for flow in plan.flows:
+            if flow.is_on_rabbitmq:
+                self._rabbit_site = RabbitSite(rabbit, flow, self._chance, self)
+                continue
             sqs.create(flow.settings["retry_queue"])
             if not flow.is_direct:
-                sqs.create(flow.settings["source_queue"], self._on_send)
+                sqs.create(
+                    flow.settings["source_queue"], partial(self.on_send, flow.settings["source_queue"])
+                )
 
     def schedule(self):
         """Returns when the last new message will have failed."""
         plan, start, bursts = self._plan, self._kernel.now, BURSTS * len(self._plan.waves)
-        for burst in range(bursts):
+        for flow in plan.flows:
+            if flow.is_poisoned:
+                for seconds in range(0, WAVE_SECONDS, TRICKLE_SECONDS):
+                    self._kernel.at(start + seconds, partial(self._poison, flow, 1 if seconds else 15))
+        for burst in range(bursts if any(KINDS[each.name] for each in plan.flows) else 0):
             at = start + plan.waves[burst // BURSTS] + self._chance.uniform(0, WAVE_SECONDS)
             size = plan.messages * (burst + 1) // bursts - plan.messages * burst // bursts
             self._kernel.at(at, partial(self._burst, size))
         return start + plan.waves[-1] + WAVE_SECONDS
 
-    def receive_call(self, request, caller):
-        """The function behind a direct target. It goes on to its end even if its caller dies."""
-        order, now = self._by_body.get(request["Payload"].decode()), self._kernel.now
-        if order is None:
-            self.oddities.append(("invented", f"the receiver got {request['Payload'][:60]}"))
-            return {"Payload": io.BytesIO()}
+    def keep_healthy_traffic_up(self, flow, seconds):
+        """Poison with nothing beside it cannot be told from an outage."""
+        for after in range(0, seconds, TRICKLE_SECONDS):
+            self._kernel.at(self._kernel.now + after, partial(self._first_failure, flow, "Timeout", 0, 0))
+
+    def invoke(self, request):
+        """The function behind a direct target."""
         key = json.loads(base64.b64decode(request["ClientContext"]))["custom"]["idempotency_key"]
-        seconds = self._chance.choice([0.02] * 30 + [0.2] * 9 + [3])
-        is_refused = len(order.body) > MAX_BYTES
-        succeeds = not is_refused and self._succeeds(order)
-        self._deliver(order.failures[0], key, None, now + seconds, succeeds, caller)
-        self._kernel.sleep(seconds, True)
-        if is_refused:
+        status = self.post(request["Payload"], key)
+        if status == 413:
             raise client_error("RequestTooLargeException")
-        return {"Payload": io.BytesIO(b"{}")} | ({} if succeeds else {"FunctionError": "Unhandled"})
+        return {"Payload": io.BytesIO(b"{}")} | ({} if status == 200 else {"FunctionError": "Unhandled"})
+
+    def post(self, body, key):
+        """The endpoint behind a direct target. It goes on to its end even if its caller dies."""
+        order, now = self._by_body.get(body.decode()), self._kernel.now
+        if order is None:
+            self.oddities.append(("invented", f"the receiver got {body[:60]}"))
+            return 200
+        seconds = self._chance.choice([0.02] * 30 + [0.2] * 9 + [3])
+        status = 413 if len(order.body) > MAX_BYTES else 200 if self._succeeds(order) else 503
+        self._deliver(order.failures[0], key, None, now + seconds, status == 200)
+        self._kernel.sleep(seconds, True)
+        return status
+
+    def on_send(self, name, queue, entry, routed=None):
+        """A source queue has taken a message. Returns the failure that it is a redrive of."""
+        attributes = entry.get("MessageAttributes", {})
+        number = int(attributes.get(NUMBER, text(-1))["StringValue"])
+        if not 0 <= number < len(self.failures):
+            self.oddities.append(("invented", f"{name} got {entry['MessageBody'][:60]}"))
+            return None
+        failed = self.failures[number]
+        if failed.differs_from(entry["MessageBody"], attributes, entry.get("MessageGroupId")):
+            self.oddities.append(("altered", f"{failed} was changed on its way back"))
+        if failed.order.flow.settings.get("source_queue") != name:
+            self.oddities.append(("invented", f"{failed} went to {name}"))
+        visible_at = self._kernel.now + entry.get("DelaySeconds", 0)
+        self._deliver(failed, entry["Id"], attributes.get(STAMP, {}).get("StringValue"), visible_at)
+        copies = 1 + (not name.endswith(".fifo") and self._faults.strikes("duplicate delivery"))
+        failed.order.repeats += copies - 1
+        for _ in range(copies):
+            queue.with_consumer += 1
+            at = visible_at + self._chance.uniform(0.01, 2)
+            self._kernel.at(at, partial(self._consume, queue, failed, attributes, routed))
+        return failed
 
     def _burst(self, size):
         chance, flows = self._chance, self._plan.flows
+        self._bursts += 1
         for flow in flows:
-            if self._faults.strikes("consumer outage"):
-                self._down_until[flow.name] = self._kernel.now + chance.uniform(20, 120)
+            if not flow.is_poisoned and self._faults.strikes("consumer outage"):
+                self.down_until[flow.name] = self._kernel.now + chance.uniform(20, 120)
         for flow, (error, failing, _), padding in zip(
             chance.choices(flows, [KINDS[each.name] for each in flows], k=size),
             chance.choices(_FATES, [weight for _, _, weight in _FATES], k=size),
@@ -138,36 +133,58 @@ class Traffic:
         ):
             self._first_failure(flow, error, failing, padding)
 
+    def _poison(self, flow, healthy):
+        for failing in (POISON, POISON, 0) * healthy:
+            self._first_failure(flow, "Timeout", failing, 0)
+
     def _first_failure(self, flow, error, failing, padding):
-        number, rarity = len(self.orders), self._chance.random()
-        key = f"k{self._chance.randrange(5 + self._plan.messages // 40)}"
-        # With neither stamp nor count, nothing tells equal bodies apart and nothing bounds their attempts.
-        is_lookalike = rarity < 0.01 and flow.keeps_count and not flow.is_direct
-        body = f'{{"n": {-1 if is_lookalike else number}, "key": "{key}", "text": "Zoë{" " * padding}"}}'
-        order = Order(number, flow, body, key, failing, is_lookalike, rarity > 0.99)
-        self.orders.append(order)
-        self._by_body[body] = order
-        attributes = {"Flow": _text(flow.name), "Raw": {"DataType": "Binary.crc", "BinaryValue": b"\0\xff"}}
+        order = self._new_order(flow, failing, padding)
+        if flow.is_direct and not flow.is_poisoned and self._chance.random() < 0.3:
+            error = "NoPayload" if self._chance.random() < 0.05 else error
+            order.record = messages.failure_record(order, error, self._chance.choice(_WRAPPERS))
+        attributes = {"Flow": text(flow.name), "Raw": {"DataType": "Binary.crc", "BinaryValue": b"\0\xff"}}
         if "sla" in flow.settings:
-            attributes[TRACKING_ID] = _text(f"order-{number}")
+            attributes[TRACKING_ID] = text(f"order-{order.number}")
         if order.is_crowded:
-            attributes |= {f"Extra{n}": _text("1.50", "Number.money") for n in range(7 - len(attributes))}
+            attributes |= {f"Extra{n}": text("1.50", "Number.money") for n in range(7 - len(attributes))}
         self._fail(order, None, attributes, error)
 
-    def _fail(self, order, parent, attributes, error="Timeout"):
+    def _new_order(self, flow, failing, padding):
+        chance, number, rarity = self._chance, len(self.orders), self._chance.random()
+        key = f"k{chance.randrange(5 + self._plan.messages // 40)}"
+        order = Order(number, flow, "", key, failing, is_crowded=rarity > 0.99 and not flow.is_on_rabbitmq)
+        if rarity < flow.crowd_share or (flow.starts_with_a_crowd and self._bursts == 1):
+            order.body, order.key, order.is_lookalike = CROWD_BODY, "", True
+        else:
+            order.is_lookalike = rarity < 0.01 and flow.keeps_count and not flow.is_direct
+            if not order.is_lookalike and self._faults.strikes("unforeseen exception"):
+                order.trap = chance.choice(TRAPS)
+            words = f"Zoë{marker(order.trap) if order.trap else ''}{' ' * padding}"
+            order.body = f'{{"n": {-1 if order.is_lookalike else number}, "key": "{key}", "text": "{words}"}}'
+        if flow.is_on_rabbitmq and flow.has_redrive_policy:
+            [order.routing_key] = chance.choices(list(ROUTING_KEYS), ROUTING_KEYS.values())
+        self.orders.append(order)
+        self._by_body[order.body] = order
+        return order
+
+    def _fail(self, order, parent, attributes, error="Timeout", routed=None):
         flow = order.flow
-        attributes = attributes | {ERROR_TYPE: _text(error), NUMBER: _text(len(self.failures), "Number")}
+        attributes = messages.with_error(attributes, order, error) | {
+            NUMBER: text(len(self.failures), "Number")
+        }
         if not flow.keeps_stamp:
             attributes.pop(STAMP, None)
-        if flow.keeps_count:
+        if flow.keeps_count and not order.record:
             before = int(attributes[RETRY_COUNT]["StringValue"]) if RETRY_COUNT in attributes else 0
-            attributes[RETRY_COUNT] = _text(before + 1, "Number")
-        failed = Failed(
-            order, parent, self._kernel.now, attributes, order.key if flow.has_exact_order else None
-        )
+            attributes[RETRY_COUNT] = text(before + 1, "Number")
+        group = (order.key or "crowd") if flow.has_exact_order else None
+        failed = Failed(order, parent, self._kernel.now, error, attributes, group)
         self.failures.append(failed)
         order.failures.append(failed)
-        entry = {"MessageBody": order.body, "MessageAttributes": attributes}
+        if flow.is_on_rabbitmq:
+            self._rabbit_site.fail(failed, routed)
+            return
+        entry = {"MessageBody": failed.body, "MessageAttributes": attributes}
         if failed.group:
             entry |= {"MessageGroupId": failed.group, "MessageDeduplicationId": failed.number}
         if flow.has_redrive_policy:
@@ -176,41 +193,29 @@ class Traffic:
                 entry["System"]["SentTimestamp"] = str(int(parent.deliveries[0].at * 1000))
         self._sqs.queues[flow.settings["retry_queue"]].send(entry)
 
-    def _on_send(self, queue, entry):
-        attributes = entry.get("MessageAttributes", {})
-        number = int(attributes.get(NUMBER, _text(-1))["StringValue"])
-        if not 0 <= number < len(self.failures):
-            self.oddities.append(("invented", f"{queue.name} got {entry['MessageBody'][:60]}"))
-            return
-        failed = self.failures[number]
-        if failed.differs_from(entry["MessageBody"], attributes, entry.get("MessageGroupId")):
-            self.oddities.append(("altered", f"{failed} was changed on its way back"))
-        if failed.order.flow.settings.get("source_queue") != queue.name:
-            self.oddities.append(("invented", f"{failed} went to {queue.name}"))
-        self._deliver(failed, entry["Id"], attributes.get(STAMP, {}).get("StringValue"))
-        copies = 1 + (not queue.is_fifo and self._faults.strikes("duplicate delivery"))
-        failed.order.repeats += copies - 1
-        for _ in range(copies):
-            queue.with_consumer += 1
-            at = self._kernel.now + entry.get("DelaySeconds", 0) + self._chance.uniform(0.01, 2)
-            self._kernel.at(at, partial(self._consume, queue, failed, attributes))
-
     def _deliver(self, failed, *what):
         self.delivered += 1
-        failed.deliveries.append(Delivery(self.delivered, self._kernel.now, *what))
+        failed.deliveries.append(Delivery(self.delivered, self._kernel.now, getcurrent().process, *what))
 
-    def _consume(self, queue, failed, attributes):
+    def _consume(self, queue, failed, attributes, routed):
         queue.with_consumer -= 1
         order = failed.order
         if not self._succeeds(order):
-            self._fail(order, failed, attributes)
+            self._fail(order, failed, attributes, routed=routed)
         elif TRACKING_ID in attributes:
             stamp = attributes.get(STAMP, {}).get("StringValue") if order.flow.keeps_stamp else None
-            receipt = Receipt(
-                order.flow.name, f"order-{order.number}", "processed", self._kernel.now, stamp=stamp
-            )
-            self._sqs.queues[RECEIPTS].send({"MessageBody": receipt.to_json()})
+            self._report(order, stamp)
+
+    def _report(self, order, stamp):
+        """No receipt tells of a late message, so every breach is false. Some come again, once archived."""
+        now, receipt = self._kernel.now, partial(Receipt, order.flow.name, f"order-{order.number}")
+        due = [(now, receipt("processed", now, stamp=stamp))]
+        if order.number % 8 == 0 and order.failures[0].error != "Slow":
+            due += [(now + seconds, receipt("sent", now - 1)) for seconds in (0, REPEAT_SECONDS)]
+        for at, each in due:
+            self._kernel.at(at, partial(self._sqs.queues[RECEIPTS].send, {"MessageBody": each.to_json()}))
+            self.last_receipt_at = max(self.last_receipt_at, at)
 
     def _succeeds(self, order):
         order.failing -= 1
-        return order.failing < 0 and self._kernel.now >= self._down_until[order.flow.name]
+        return order.failing < 0 and self._kernel.now >= self.down_until[order.flow.name]

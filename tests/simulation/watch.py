@@ -1,0 +1,74 @@
+"""What the checks need to know of the table and the bucket, noted as it is written."""
+
+import json
+import math
+import re
+from collections import Counter, defaultdict
+from itertools import pairwise
+
+from greenlet import getcurrent
+
+from redriver.stores.items import raw_data
+from tests.simulation.messages import NUMBER
+
+SET_ASIDE_RULES = ("(damaged)", "(internal-error)")
+# Spares the other entries the cost of parsing.
+_OF_INTEREST = re.compile("|".join(map(re.escape, ('"probe"', *SET_ASIDE_RULES))))
+
+
+def failure_in(stored, failures):
+    """None for an object that holds no message of ours."""
+    found = json.loads(stored).get("message", {}).get("attributes", {}).get(NUMBER)
+    return found and failures[int(found["value"])]
+
+
+class Watch:
+    def __init__(self, kernel, failures):
+        self._kernel, self._failures = kernel, failures
+        self._switches = defaultdict(list)
+        self.stories = set()
+        self.return_seconds = Counter()
+        """By interface: the longest that its breaker saw a failure take to come back."""
+        self.probes = Counter()
+        """By process and interface: the claims that it recorded as probes."""
+        self.set_aside = {}
+        """Each item and message that was set aside, and the process that did it."""
+
+    def on_write(self, item):
+        kind = item["kind"]["S"] if "kind" in item else None
+        if kind == "story":
+            self.stories.add(item["pk"]["S"])
+        elif kind == "damaged":
+            self.set_aside.setdefault(item["sk"]["S"], getcurrent().process)
+        elif kind == "entry" and _OF_INTEREST.search(item["data"]["S"]):
+            self._on_entry(raw_data(item))
+        elif kind in ("valve", "breaker"):
+            data = raw_data(item)
+            state = "paused" if data.get("paused") else data.get("state", "closed")
+            name = item["pk"]["S"].rpartition("#")[2]
+            self.return_seconds[name] = max(self.return_seconds[name], data.get("return_seconds", 0))
+            switches = self._switches[kind, name]
+            if not switches or switches[-1][1] != state:
+                switches.append((self._kernel.now, state))
+
+    def on_put(self, key, data):
+        if key.startswith(("parked/", "discarded/")) and (failed := failure_in(data, self._failures)):
+            failed.kept_at = failed.kept_at or self._kernel.now
+
+    def _on_entry(self, data):
+        process, step = getcurrent().process, data["step"]
+        self.probes[process, data["interface"]] += "probe" in step and "lease_owner" in data
+        if data["state"] == "parked" and step["rule"] in SET_ASIDE_RULES:
+            self.set_aside.setdefault(f"message {step['entry']}", process)
+
+    def is_open(self, flow):
+        return any(until == math.inf for _, until in self.spans(flow, "open"))
+
+    def spans(self, flow, *states):
+        """From when to when its valve or its breaker was in one of these states."""
+        return [
+            (at, until)
+            for kind in ("valve", "breaker")
+            for (at, state), (until, _) in pairwise([*self._switches[kind, flow.name], (math.inf, None)])
+            if state in states
+        ]
