@@ -253,7 +253,7 @@ BUGS = {
     give_back_what_raises: Bug("stuck", 0, "plain", ["unforeseen exception"], times=10),
     set_aside_in_silence: Bug("silent", 0, "fifo", ["damaged item"], times=20),
     leave_a_replay_that_met_a_fault: Bug("hung", 0, "fifo", actions=["replay alone"]),
-    report_throttling_as_a_conflict: Bug("contention", 0, "plain", ["table over capacity"], times=100),
+    report_throttling_as_a_conflict: Bug("contention", 0, "plain", ["table over capacity"], times=40),
     believe_one_empty_answer: Bug("late", 0, "plain", ["empty answer"], times=10),
     time_a_repeated_receipt_afresh: Bug("false alarm", 0, "tracked"),
 }

@@ -21,7 +21,7 @@ RATES = {
     "late TTL deletion": 0.3,
     "repeated stream batch": 0.2,
     "consumer outage": 0.1,
-    "table over capacity": 0.0004,
+    "table over capacity": 0.001,
     "lost connection": 0.001,
     "empty answer": 0.05,
     "damaged item": 0.001,

@@ -3,7 +3,6 @@
 import os
 import subprocess
 import sys
-from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
@@ -26,12 +25,14 @@ def test_a_seed_passes_every_check(seed):
 
 
 def test_every_fault_and_action_at_once():
-    injected = Counter()
-    for seed in range(2):
+    missing = {*RATES, *ACTIONS}
+    for seed in range(6):
         report = simulate(everything(seed, 300))
         assert report.problems == []
-        injected += report.faults
-    assert {kind.removeprefix("operator: ") for kind in injected} == {*RATES, *ACTIONS}
+        missing -= {kind.removeprefix("operator: ") for kind in report.faults}
+        if not missing:
+            break
+    assert not missing
 
 
 def test_a_seed_replays_exactly_in_a_process_that_orders_sets_differently():
