@@ -65,8 +65,8 @@ def attempts(simulation, ever_kept):
         else:
             spent, allowed = _longest_chain(order, ever_kept, excused), _allowed(order, most, ever_kept)
         if order.is_bare:
-            # Its count was in the ledger alone.
-            allowed += most * simulation.touched[order]
+            # Its count is in the ledger alone, and is found only by the time of its return.
+            allowed += most * (simulation.touched[order] + order.misdated)
         if (order.is_lookalike and order.is_bare) or order.body in renewed:
             crowds[flow.name].update(spent=spent, allowed=allowed)
         elif spent > allowed:

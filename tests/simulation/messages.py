@@ -33,6 +33,8 @@ class Order:
     failures: list["Failed"] = field(default_factory=list)
     repeats: int = 0
     """How often its source queue gave the consumer one delivery twice."""
+    misdated: int = 0
+    """How often a RabbitMQ reader took a failure of it for older than it was, because of another reader."""
     is_healthy: bool = field(init=False)
     """Its first retry succeeds, if its consumer is up."""
 

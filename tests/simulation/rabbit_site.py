@@ -3,9 +3,12 @@
 from dataclasses import replace
 from functools import partial
 
+from greenlet import getcurrent
+
 from tests.simulation.fake_rabbitmq import Routed
 from tests.simulation.messages import NUMBER, text
 
+ANSWER_SECONDS = 0.01
 TAKEN_KEY = "order.audited"
 """A queue has this name too, so the default exchange would give it a copy."""
 ROUTING_KEYS = {"order.created": 70, "order.paid": 28, TAKEN_KEY: 2}
@@ -29,7 +32,8 @@ def as_attributes(headers):
 
 
 class RabbitSite:
-    def __init__(self, broker, flow, chance, traffic):
+    def __init__(self, kernel, broker, flow, chance, traffic):
+        self._kernel, self._last_taken = kernel, {}
         self._broker, self._flow, self._traffic = broker, flow, traffic
         self._source, self._retry = flow.settings["source_queue"], flow.settings["retry_queue"]
         broker.may_configure = chance.random() < 0.5
@@ -52,6 +56,15 @@ class RabbitSite:
         else:
             self._broker.publish("", self._retry, headers, body)
 
+    def note_arrival(self, arrival):
+        """A reader dates messages by counting the queue. Another reader's takings make that count wrong."""
+        reader, failed = getcurrent().process, self._traffic.failures[arrival.message.headers[NUMBER].value]
+        counted_at = arrival.enqueued_before - reader.skew
+        others = (at for each, at in self._last_taken.items() if each is not reader)
+        if counted_at < failed.at and any(at > counted_at - ANSWER_SECONDS for at in others):
+            failed.order.misdated += 1
+        return arrival
+
     def _on_send(self, message):
         entry = {
             "Id": None,
@@ -64,6 +77,7 @@ class RabbitSite:
 
     def _on_receive(self, message):
         self._traffic.failures[message.headers[NUMBER]].receives += 1
+        self._last_taken[getcurrent().process] = self._kernel.now
 
     def _on_stray(self, name, message):
         self._traffic.oddities.append(("invented", f"{name} got a copy of {message.body[:60]}"))

@@ -12,6 +12,7 @@ from types import SimpleNamespace
 import pika
 
 from redriver.brokers import connecting
+from redriver.brokers.rabbitmq import RabbitBroker
 from redriver.core.errors import RedriverError
 from redriver.core.job_records import ActiveJob
 from redriver.core.keys import REGISTRY
@@ -112,12 +113,14 @@ class Simulation:
     def installed(self):
         kernel, chance = self.kernel, self.faults.chance
         connect = partial(fake_pika.Connection, kernel, self.faults, self.network, self.rabbit)
+        site, arrival = self.traffic.rabbit_site, RabbitBroker._arrival
         with substituted(kernel, chance, *for_connections(kernel, chance)) as patch:
             patch.setattr(Revision, "configuration", _compiled_once(Revision.configuration))
             patch.setattr(connecting, "_read_login", _read_login_once)
             patch.setattr(pika, "SelectConnection", connect)
             patch.setattr(http, "HTTPConnection", partial(HttpConnection, self.network))
             patch.setattr(log, "error", self._on_error)
+            patch.setattr(RabbitBroker, "_arrival", lambda *given: site.note_arrival(arrival(*given)))
             Functions.install(patch)
             if "unforeseen exception" in self.plan.rates:
                 set_traps(patch)

@@ -48,10 +48,11 @@ class Traffic:
         self.orders, self.failures, self.oddities = [], [], []
         self.last_receipt_at = 0
         self.delivered = self._bursts = 0
+        self.rabbit_site = None
         sqs.create(RECEIPTS)
         for flow in plan.flows:
             if flow.is_on_rabbitmq:
-                self._rabbit_site = RabbitSite(rabbit, flow, self._chance, self)
+                self.rabbit_site = RabbitSite(kernel, rabbit, flow, self._chance, self)
                 continue
             sqs.create(flow.settings["retry_queue"])
             if not flow.is_direct:
@@ -182,7 +183,7 @@ class Traffic:
         self.failures.append(failed)
         order.failures.append(failed)
         if flow.is_on_rabbitmq:
-            self._rabbit_site.fail(failed, routed)
+            self.rabbit_site.fail(failed, routed)
             return
         entry = {"MessageBody": failed.body, "MessageAttributes": attributes}
         if failed.group:
