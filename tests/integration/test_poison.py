@@ -103,6 +103,21 @@ def test_healthy_messages_pass_a_breaker_that_poison_has_opened_and_close_it(tar
     )
 
 
+@pytest.mark.parametrize("target", ["queue", "http"])
+@pytest.mark.parametrize(("crowd", "poison", "most_seconds"), [(30, 19, 60), (300, 2, 600)])
+def test_one_good_message_in_twenty_or_a_crowd_past_all_doubt_does_not_keep_it_open(
+    target, crowd, poison, most_seconds
+):
+    shop = Shop(target)
+    shop.fail(poison=crowd)
+    shop.run(120)
+    shop.keep_failing(200, poison=poison, healthy=1)
+    shop.run(1200, tick_seconds=20)
+
+    assert shop.longest_wait() <= most_seconds
+    assert shop.memory.counts("orders")["parked"] == len(shop.poison())
+
+
 @pytest.mark.parametrize(
     "settings",
     [{}, {"backoff": "0s"}, {"backoff": "16m"}, {"max_concurrency": 4}, {"failing_seconds": 0.2}],

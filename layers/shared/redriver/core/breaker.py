@@ -20,7 +20,8 @@ RAMP = (8, 64, 512)
 BEYOND_DOUBT = 5
 # One success may be luck.
 SIGNS_OF_LIFE = 2
-MAX_WATCHED = 16
+MAX_WATCHED = 100
+WARY_FAILURE_SHARE = 0.99
 ProbeResult = Literal["succeeded", "failed", "pending"]
 
 
@@ -60,6 +61,10 @@ def advanced(
     if breaker.state == "open":
         return _after_probes(breaker, policy, probe, graced or {}, now)
     breaker = _with_evidence(breaker, policy, seen, now)
+    if now < breaker.wary_until:
+        if seen.failed.total() and _outage_failures(breaker, policy):
+            breaker = replace(breaker, wary_until=now + policy.window_seconds)
+        policy = replace(policy, failure_share=max(policy.failure_share, WARY_FAILURE_SHARE))
     if failures := _outage_failures(breaker, policy):
         grace = BEYOND_DOUBT * policy.min_failures - failures if breaker.state == "closed" else 0
         return replace(_opened(breaker, policy, now), grace=max(0, grace))
@@ -76,6 +81,8 @@ def advanced(
     if breaker.on_trial and all_failed and (is_over or not breaker.budget):
         return _opened(breaker, policy, now)
     if is_over or breaker.successes * 2 >= breaker.round_size:
+        if breaker.on_trial and breaker.trial_failures:
+            breaker = replace(breaker, wary_until=now + policy.window_seconds)
         size = next((size for size in RAMP if size > breaker.round_size), 0)
         return _round(breaker, size, now, on_trial=False)
     return breaker
@@ -94,17 +101,19 @@ def _after_probes(
     now: float,
 ) -> Breaker:
     successes = breaker.successes + sum(result == "succeeded" for result in graced.values())
+    pending = tuple(each for each in breaker.graced if graced.get(each, "pending") == "pending")
     afresh = replace(breaker, window=(), counted_from=now)
     if successes >= SIGNS_OF_LIFE:
-        # With grace left over, few are waiting, and they need no ramp.
-        return _round(afresh, 0 if breaker.grace else RAMP[0], now, on_trial=False)
-    if probe == "succeeded" or now - breaker.since >= policy.max_open_seconds:
-        return _round(afresh, RAMP[0], now, on_trial=probe == "succeeded")
+        # So soon after it opened, few are waiting, and they need no ramp.
+        return _round(replace(afresh, wary_until=now + policy.window_seconds), 0, now, on_trial=False)
+    is_on_trial = probe == "succeeded" or (successes > 0 and not (breaker.grace or pending))
+    if is_on_trial or now - breaker.since >= policy.max_open_seconds:
+        return _round(afresh, RAMP[0], now, on_trial=is_on_trial)
     return replace(
         breaker,
         probe=None if probe == "failed" else breaker.probe,
         successes=successes,
-        graced=tuple(each for each in breaker.graced if graced.get(each, "pending") == "pending"),
+        graced=pending,
     )
 
 
@@ -132,6 +141,7 @@ def _round(breaker: Breaker, size: int, now: float, *, on_trial: bool) -> Breake
         budget=size,
         on_trial=on_trial,
         return_seconds=breaker.return_seconds if size else 0,
+        wary_until=breaker.wary_until,
         round_trip_seconds=breaker.round_trip_seconds,
     )
 

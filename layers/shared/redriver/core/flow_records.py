@@ -90,6 +90,8 @@ class Breaker:
     """While it is open: how many more may go as probes, of the messages that have not failed a retry."""
     graced: tuple[Probe, ...] = ()
     """Those of them that are being watched."""
+    wary_until: float = 0
+    """Poison has opened it. Until then it takes next to no success at all for an outage."""
 
     @property
     def is_probing(self) -> bool:

@@ -82,6 +82,20 @@ def candidate_key(entry: Entry) -> Key:
     return Group.key_for(entry.group) if entry.group else entry.key
 
 
+def untried_among(run: Run, candidates: Sequence[Key]) -> list[Key]:
+    """Those whose message has not failed a retry."""
+    changes = Changes(run.stack.ledger)
+    heads = _heads(changes, candidates)
+    untried = {each.key for each in changes.readable(Entry, heads.values()) if not each.counted}
+    return [key for key, head in heads.items() if head in untried]
+
+
+def _heads(changes: Changes, candidates: Sequence[Key]) -> dict[Key, Key]:
+    """The entry that each stands for."""
+    of_groups = {group.key: Entry.key_for(group.head) for group in changes.readable(Group, candidates)}
+    return {key: of_groups.get(key, key) for key in candidates}
+
+
 def claim(
     run: Run,
     names: set[str],
@@ -141,13 +155,13 @@ def _make_and_claim(leasing: _Leasing, making: Making, candidates: Sequence[Key]
 
 def _claim_all(leasing: _Leasing, candidates: Sequence[Key]) -> Claimed:
     changes, claimed = leasing.books.changes, Claimed()
-    heads = {group.key: Entry.key_for(group.head) for group in changes.readable(Group, candidates)}
-    entries = changes.readable(Entry, [heads.get(key, key) for key in candidates])
+    heads = _heads(changes, candidates)
+    entries = changes.readable(Entry, heads.values())
     changes.load(key for entry in entries if entry.state == "held" for key in records_of(entry))
     for key in candidates:
         try:
             with changes.all_or_nothing():
-                entry = changes.get(Entry, heads.get(key, key))
+                entry = changes.get(Entry, heads[key])
                 if entry is None or entry.state != "held":
                     _pass_over_head(leasing, key, entry)
                 elif leased := _lease_or_set_aside(leasing, entry):

@@ -8,12 +8,13 @@ from functools import partial
 from itertools import chain, islice
 
 from redriver.core.breaker import lets_through
+from redriver.core.flow_records import Breaker
 from redriver.core.keys import INDEX_SHARDS, Key
 from redriver.core.policy import UNLIMITED, Interface
 from redriver.core.records import BY_INTERFACE, Entry, Lane
 from redriver.core.slow_start import FIRST_ROUND
 from redriver.ports import BATCH_SIZE
-from redriver.services.claims import candidate_key
+from redriver.services.claims import candidate_key, untried_among
 from redriver.services.dispatch import release
 from redriver.services.finishing import Release
 from redriver.services.run import Run
@@ -44,7 +45,8 @@ class LaneJob(Job):
         self._in_hand: set[Key] = set()
         self._stuck: set[Key] = set()
         self._age_checked: set[Key] = set()
-        self._without_grace: set[Key] = set()
+        self._is_untried: dict[Key, bool] = {}
+        """Kept while the breaker is not closed, since the index does not say who has failed a retry."""
         self._last_try: tuple[float, list[Key]] = (0, [])
         self._made_at = self._progress_at = run.clock.now()
         self._contended = False
@@ -75,8 +77,8 @@ class LaneJob(Job):
 
     def note_held(self, entry: Entry) -> None:
         now = self._run.clock.now()
-        if not entry.counted:
-            self._without_grace.discard(candidate_key(entry))
+        if self._unsettled_breaker() and not entry.group:
+            self._is_untried[entry.key] = not entry.counted
         if entry.due_at <= max(now, self._next_tick_at):
             self._look_again(now + INDEX_LAG_SECONDS)
         if entry.due_at <= now:
@@ -87,8 +89,11 @@ class LaneJob(Job):
             return False
         signals = self._run.signals
         breaker = signals.breaker(self.interface)
-        is_probing = breaker.state == "open" and (
-            (self._in_hand and not breaker.grace) or not self._choices(now)
+        has_grace = breaker.grace and self._untried()
+        is_probing = (
+            breaker.state == "open"
+            and not has_grace
+            and (self._in_hand or not lets_through(breaker, now, is_untried=False))
         )
         is_full = signals.has_no_allowance(self.interface, now) and now - self._progress_at > PATIENCE_SECONDS
         return not (is_probing or is_full or signals.is_stopped(self.interface, now))
@@ -97,17 +102,13 @@ class LaneJob(Job):
         """Under the slow start."""
         return math.inf if self._removed else self._run.signals.room(self.interface, now) - len(self._in_hand)
 
-    def turned_away(self, key: Key) -> None:
-        if self._run.signals.breaker(self.interface).state == "open":
-            self._without_grace.add(key)
-
     def awaits_first_look(self, now: float) -> bool:
         return (
             not (self._scanned_at or self._due or self._gave_up) and now < self._made_at + FIRST_LOOK_SECONDS
         )
 
     def take(self, now: float) -> Key:
-        key = self._choose(now)
+        key = self._choose()
         del self._due[key]
         self._in_hand.add(key)
         began_at, tried = self._last_try
@@ -119,7 +120,8 @@ class LaneJob(Job):
         self._in_hand.difference_update(keys)
         self._stuck.update(result.stuck)
         self._gave_up |= len(self._stuck) > MAX_STUCK
-        self._without_grace.difference_update(result.due_again)
+        for key in keys:
+            self._is_untried.pop(key, None)
         self._offer(result.due_again, now)
         # A run does not stay for the next probe.
         if result.left or not self._is_stopped(now):
@@ -157,13 +159,14 @@ class LaneJob(Job):
         if self._gave_up:
             return None
         # A full page needs no second look, unless it is only the index that keeps the run alive.
-        is_short = len(self._due) <= PAGE_SIZE
+        is_short = len(self._due) <= PAGE_SIZE or self._unsettled_breaker()
         if not is_short:
             self._unproven_until, self._next_due_at = 0, math.inf
         elif not self._scanning and now >= self._scan_at and not self._has_enough(now):
             self._scanning = True
             limit = PAGE_SIZE + len(self._stuck) + len(self._in_hand) // INDEX_SHARDS
-            return lambda: partial(self._scanned, now, self._scan(limit, now))
+            known = set(self._is_untried) if self._unsettled_breaker() else None
+            return lambda: partial(self._scanned, now, *self._scan(limit, now, known))
         if self._is_stopped(now) and (keys := self._to_check_for_age()):
             self._age_checked.update(keys)
             self._in_hand.update(keys)
@@ -197,22 +200,25 @@ class LaneJob(Job):
     def _has_started(self, now: float) -> bool:
         return self.room(now) > FIRST_ROUND
 
-    def _choices(self, now: float) -> list[Key]:
-        """While the breaker is open. Only a claim can find out which have failed a retry."""
-        if lets_through(self._run.signals.breaker(self.interface), now, is_untried=False):
-            return list(self._due)
-        return [key for key in self._due if key not in self._without_grace]
-
-    def _choose(self, now: float) -> Key:
+    def _unsettled_breaker(self) -> Breaker | None:
         breaker = None if self._removed else self._run.signals.breaker(self.interface)
-        if breaker and breaker.grace and not lets_through(breaker, now, is_untried=False):
-            return next(iter(self._choices(now) or self._due))
-        # Poison gathers at the front, so most probes are among the newest, and the rest are drawn by lot.
-        if breaker and breaker.is_probing and (breaker.on_trial or breaker.probes % 3 < 2):
-            return random.choice(heapq.nlargest(NEWEST, self._due, key=self._due.__getitem__))
-        if self._contended or (breaker and breaker.state != "closed"):
-            return random.choice(list(self._due))
-        return next(iter(self._due))
+        return breaker if breaker and breaker.state != "closed" else None
+
+    def _untried(self) -> list[Key]:
+        return [key for key in self._due if self._is_untried.get(key)]
+
+    def _choose(self) -> Key:
+        breaker = self._unsettled_breaker()
+        if breaker is None:
+            return random.choice(list(self._due)) if self._contended else next(iter(self._due))
+        # What has failed a retry may be poison, and says little of the receiver. So the others go first,
+        # and the newest of those, since a crowd of poison gathers at the front.
+        untried = self._untried()
+        if untried and (breaker.grace or not breaker.is_probing):
+            return max(untried, key=self._due.__getitem__)
+        if breaker.is_probing and (breaker.on_trial or breaker.probes % 3 < 2):
+            return random.choice(heapq.nlargest(NEWEST, untried or self._due, key=self._due.__getitem__))
+        return random.choice(list(self._due))
 
     def _has_enough(self, now: float) -> bool:
         """While intake keeps the lane supplied, the index need only be read for what is older."""
@@ -237,22 +243,27 @@ class LaneJob(Job):
         if result.left or result.stuck:
             self.released(keys, result)
 
-    def _scan(self, limit: int, now: float) -> list[tuple[float, Key]]:
+    def _scan(
+        self, limit: int, now: float, known: set[Key] | None
+    ) -> tuple[list[tuple[float, Key]], dict[Key, bool]]:
+        """With `known`, it looks at the newest too, and says which of the others are untried."""
         ledger = self._run.stack.ledger
-        is_probing = not self._removed and self._run.signals.breaker(self.interface).is_probing
 
         def scan(shard: int) -> set[tuple[float, Key]]:
             found = set(islice(ledger.due(self.name, shard, page=limit), limit))
-            if is_probing and len(found) == limit:
+            if known is not None and len(found) == limit:
                 found.update(
                     islice(ledger.due(self.name, shard, until=now, page=limit, latest_first=True), limit)
                 )
             return found
 
-        return sorted(chain.from_iterable(self._run.each(scan, range(INDEX_SHARDS))))
+        found = sorted(chain.from_iterable(self._run.each(scan, range(INDEX_SHARDS))))
+        unknown = [] if known is None else [key for _, key in found if key not in known]
+        return found, dict.fromkeys(unknown, False) | dict.fromkeys(untried_among(self._run, unknown), True)
 
-    def _scanned(self, began_at: float, found: list[tuple[float, Key]]) -> None:
+    def _scanned(self, began_at: float, found: list[tuple[float, Key]], is_untried: dict[Key, bool]) -> None:
         now = self._run.clock.now()
+        self._is_untried = self._is_untried | is_untried if self._unsettled_breaker() else {}
         found = [(due_at, key) for due_at, key in found if key not in self._stuck]
         due = {key: due_at for due_at, key in found if self._removed or due_at <= now}
         later = {key: due_at for due_at, key in found if key not in due}

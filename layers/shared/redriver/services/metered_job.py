@@ -196,7 +196,6 @@ class MeteredJob(Job):
             item.claim = claims.get(item.key)
             if item.claim is None:
                 self._hold(item, -1)
-                item.lane.turned_away(item.key)
                 item.lane.released(
                     [item.key], Release(stuck=[key for key in claimed.stuck if key == item.key])
                 )
