@@ -78,6 +78,19 @@ def test_a_damaged_held_entry_is_parked_with_its_message(world, text, fifo):
     assert bodies(world.take()) == [text]
 
 
+def test_a_damaged_entry_whose_story_is_damaged_too_leaves_one_good_story(world):
+    hold(world, ["order"])
+    world.drain()
+    world.fail_again(world.take()[0])
+    world.drain()
+    world.damage(*world.items("story"), *(each for each in world.items("entry") if "due_at" in each))
+    world.clock.advance(2400)
+
+    assert figures(world.drain()) == {"parked": 1, "errors": 2}
+    (story,) = world.items("story")
+    assert [each["outcome"] for each in json.loads(story["data"]["S"])["history"]] == ["parked"]
+
+
 def test_a_damaged_entry_of_a_return_without_its_stamp_keeps_its_history(world):
     hold(world, ["order"])
     world.drain()

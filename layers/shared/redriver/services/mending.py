@@ -108,7 +108,12 @@ def _park_held(run: Run, books: Books, damage: DamagedItemError) -> None:
         raise
     except (NotFoundError, FormatError) as error:
         decision = objects.without_body(entry, error)
-    if story := _story_of(books.changes, entry_id, f"{remains.story} {remains.text}", arrival):
+    entry = replace(entry, message_id=remains.story or entry_id)
+    if (
+        story := books.story(entry)
+        if remains.story
+        else _story_of(books.changes, entry_id, remains.text, arrival)
+    ):
         entry = replace(
             entry,
             message_id=story.id,
