@@ -42,7 +42,7 @@ class Traffic:
     def __init__(self, kernel, faults, sqs, rabbit, plan):
         self._kernel, self._faults, self._sqs, self._plan = kernel, faults, sqs, plan
         self._chance = faults.chance
-        self._by_body = {}
+        self._by_body, self._reported = {}, set()
         self.down_until = defaultdict(float)
         """By interface: the end of its consumer's latest outage."""
         self.orders, self.failures, self.oddities = [], [], []
@@ -211,7 +211,9 @@ class Traffic:
         """No receipt tells of a late message, so every breach is false. Some come again, once archived."""
         now, receipt = self._kernel.now, partial(Receipt, order.flow.name, f"order-{order.number}")
         due = [(now, receipt("processed", now, stamp=stamp))]
-        if order.number % 8 == 0 and order.failures[0].error != "Slow":
+        # A second copy may be processed too, but its producer sent it only once.
+        if order.number % 8 == 0 and order.failures[0].error != "Slow" and order not in self._reported:
+            self._reported.add(order)
             due += [(now + seconds, receipt("sent", now - 1)) for seconds in (0, REPEAT_SECONDS)]
         for at, each in due:
             self._kernel.at(at, partial(self._sqs.queues[RECEIPTS].send, {"MessageBody": each.to_json()}))
