@@ -16,7 +16,7 @@ from redriver.services.following import replay_here
 from redriver.services.intake import BatchResult, RetryQueue, rehome
 from redriver.services.run import Run
 from redriver.services.tally import Tally
-from tests.simulation.scenario import scenario
+from tests.simulation.scenario import Flow, scenario
 from tests.simulation.simulation import simulate
 from tests.support.memory import MemoryStack
 
@@ -109,6 +109,16 @@ def test_a_bare_message_that_came_back_to_a_removed_interface_has_one_budget_aft
         deliveries += 1
         memory.broker.put("retry", bare)
     assert deliveries == 1 + 3
+
+
+def test_the_scenario_of_seed_401_in_which_bare_copies_were_taken_out_of_order():
+    """Its direct test is in tests/integration/test_equal_bodies.py."""
+    plan = scenario(401, 1000, kinds=["plain"], actions=["remove interface", "discard", "restore"])
+    settings = plan.flows[0].settings | {"breaker": False, "max_retries": 3, "backoff": 15}
+    bare = Flow("plain", settings, keeps_stamp=False, keeps_count=False, has_event_source=True)
+    rates = {"crash": 0.0005, "frozen worker": 0.005, "outage": 0.0012, "failed entry": 0.04}
+    rates |= {"stale index": 0.015, "clock skew": 0.5, "late TTL deletion": 0.3, "consumer outage": 0.3}
+    assert simulate(replace(plan, flows=[bare], rates=rates, workers=3, waves=(0, 1000))).problems == []
 
 
 def take_while_another_worker_takes_it_too(memory, stall_seconds):
