@@ -14,6 +14,7 @@ import yaml
 from benchmarks.fast_aws import fast_world
 from tests.support.outage import simulate
 from tests.support.receiver import Receiver, Request, receiving
+from tests.support.shop import Shop
 from tests.support.world import World
 
 CALL_SECONDS = 0.1
@@ -166,8 +167,24 @@ def outages() -> None:
         )
 
 
+def poison() -> None:
+    for target in ("queue", "http"):
+        for crowd, healthy, head_start in ((30, 15, 0), (30, 0, 120), (300, 0, 120)):
+            shop = Shop(target, backoff={"initial": "30s", "jitter": 0})
+            shop.fail(poison=crowd, healthy=healthy)
+            shop.run(head_start)
+            shop.keep_failing(300, poison=2, healthy=1)
+            shop.run(1800)
+            parked = shop.memory.counts("orders")["parked"]
+            print(
+                f"{crowd} poison and {healthy} healthy, {target}, with more from {head_start} s on: "
+                f"a healthy one waited up to {shop.longest_wait() - 30:.0f} s past its backoff; "
+                f"{parked} of {len(shop.poison())} parked; alerts {shop.alerts()}"
+            )
+
+
 def main() -> None:
-    scenarios = (cap, cap_under_change, isolation, priorities, outages)
+    scenarios = (cap, cap_under_change, isolation, priorities, outages, poison)
     for scenario in scenarios:
         if scenario.__name__ in sys.argv[1:] or not sys.argv[1:]:
             scenario()
