@@ -1,12 +1,14 @@
 """What is damaged, or makes Redriver raise, is set aside with its reason and an alarm. The rest go on."""
 
 import json
+from unittest.mock import Mock
 
 import pytest
 
 from redriver.brokers import sqs_wire
 from redriver.core import failure
-from redriver.services import books, recording
+from redriver.core.errors import StoreError
+from redriver.services import books, dispatch, recording
 from tests.support.world import bodies, figures
 
 LARGE = "x" * 20_000
@@ -89,6 +91,23 @@ def test_a_damaged_entry_whose_story_is_damaged_too_leaves_one_good_story(world)
     assert figures(world.drain()) == {"parked": 1, "errors": 2}
     (story,) = world.items("story")
     assert [each["outcome"] for each in json.loads(story["data"]["S"])["history"]] == ["parked"]
+
+
+def test_a_return_that_a_damaged_story_had_counted_is_not_counted_again(world, monkeypatch):
+    hold(world, ["order"], max_retries=1)
+    with monkeypatch.context() as patch:
+        patch.setattr(dispatch, "finish", Mock(side_effect=StoreError("the run gets no further")))
+        world.drain()
+    (sent,) = world.take()
+    world.fail_again(sent)
+    world.drain(stays=False)
+    world.damage(*world.items("story"))
+    world.clock.advance(60)
+    world.drain()
+    world.fail_again(*world.take())
+    world.drain()
+
+    assert min(world.books().values()) > 0
 
 
 def test_a_damaged_entry_of_a_return_without_its_stamp_keeps_its_history(world):

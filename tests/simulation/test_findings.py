@@ -1,11 +1,14 @@
 """What the simulation has found. A seed drifts as the product changes, so each has a direct test too."""
 
+from collections import deque
 from dataclasses import replace
 
 import pytest
 
-from redriver.core.flow import Limit
-from redriver.core.flow_records import Leases
+from redriver.core.breaker import Evidence, advanced, quiet_seconds
+from redriver.core.errors import ConflictError
+from redriver.core.flow import BreakerPolicy, Limit
+from redriver.core.flow_records import Breaker, Leases
 from redriver.core.message import Header, Message, Outgoing, Refusal
 from redriver.core.records import Story
 from redriver.core.selection import Selection
@@ -205,3 +208,47 @@ def test_a_worker_whose_clock_is_behind_does_not_hand_out_a_rates_turns_again():
             (record,), grants = renew({limit.name: record}, owner, demands, {}, second + skew)
             starts += grants[limit.name].starts
     assert 20 * 29 <= len(starts) <= 20 * 32
+
+
+def test_a_redelivery_is_known_after_its_step_has_left_the_history(memory):
+    memory.configure(interfaces={"orders": ORDERS | {"max_retries": "unlimited"}})
+    source = RetryQueue("sqs", memory.broker.describe("retry"), (memory.config.interfaces["orders"],))
+
+    def take(arrivals):
+        with start_run(memory) as run:
+            rehome(run, source, arrivals, set(), BatchResult())
+        return memory.broker.take("orders", 1)[0].message
+
+    taken, sent = [], [Message(b"order")]
+    for _ in range(25):
+        memory.broker.put("retry", sent[-1])
+        taken.append(memory.broker.take("retry", 1))
+        sent.append(take(taken[-1]))
+
+    assert (take(taken[1]), memory.counts("orders")["failures"]) == (sent[2], 25)
+
+
+@pytest.mark.parametrize("settings", [{}, {"ordered": "$.key"}], ids=["straight", "through the ledger"])
+def test_a_batch_that_keeps_conflicting_goes_one_by_one(memory, settings):
+    memory.configure(interfaces={"orders": ORDERS | settings})
+    memory.fail("retry", (f'{{"key": {n}}}' for n in range(10)))
+    commit = memory.stack.ledger.commit
+
+    def crowded(writes, *rest):
+        records = [each.record for each in writes]
+        is_claim = any(getattr(each, "lease_owner", None) for each in records)
+        if not is_claim and sum(each.key.item in ("story", "group") for each in writes) > 2:
+            raise ConflictError("another worker changed the ledger first")
+        return commit(writes, *rest)
+
+    memory.stack.ledger.commit = crowded
+    assert memory.drain().problems == []
+    assert (len(memory.broker.take("orders", 20)), memory.counts("orders")["held"]) == (10, 0)
+
+
+def test_one_late_return_does_not_stretch_the_quiet_period_for_long():
+    breaker, policy, quiet = Breaker("interface#orders", "open"), BreakerPolicy(), []
+    for returns in ([100], [1] * 19, [1]):
+        breaker = advanced(breaker, policy, Evidence(returns=deque(returns)), "pending", 0, 0)
+        quiet.append(quiet_seconds(breaker, policy))
+    assert quiet == [200, 200, 30]

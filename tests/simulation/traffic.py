@@ -212,7 +212,9 @@ class Traffic:
         now, receipt = self._kernel.now, partial(Receipt, order.flow.name, f"order-{order.number}")
         due = [(now, receipt("processed", now, stamp=stamp))]
         # A second copy may be processed too, but its producer sent it only once.
-        if order.number % 8 == 0 and order.failures[0].error != "Slow" and order not in self._reported:
+        is_first = order.failures[0].error != "Slow" and order not in self._reported
+        # A removed interface's receipts are refused, and then one that comes again is all that is known.
+        if order.number % 8 == 0 and is_first and "remove interface" not in self._plan.actions:
             self._reported.add(order)
             due += [(now + seconds, receipt("sent", now - 1)) for seconds in (0, REPEAT_SECONDS)]
         for at, each in due:

@@ -26,6 +26,7 @@ class Watch:
     def __init__(self, kernel, failures):
         self._kernel, self._failures = kernel, failures
         self._switches = defaultdict(list)
+        self._held = {}
         self.stories = set()
         self.return_seconds = Counter()
         """By interface: the longest that its breaker saw a failure take to come back."""
@@ -54,12 +55,17 @@ class Watch:
     def on_put(self, key, data):
         if key.startswith(("parked/", "discarded/")) and (failed := failure_in(data, self._failures)):
             failed.kept_at = failed.kept_at or self._kernel.now
+        elif key.startswith("held/") and key not in self._held:
+            self._held[key] = failure_in(data, self._failures)
 
     def _on_entry(self, data):
         process, step = getcurrent().process, data["step"]
         self.probes[process, data["interface"]] += "probe" in step and "lease_owner" in data
         if data["state"] == "parked" and step["rule"] in SET_ASIDE_RULES:
             self.set_aside.setdefault(f"message {step['entry']}", process)
+            # One whose body is gone is parked with no object.
+            if failed := self._held.get(f"held/{step['entry']}.json"):
+                failed.kept_at = failed.kept_at or self._kernel.now
 
     def is_open(self, flow):
         return any(until == math.inf for _, until in self.spans(flow, "open"))

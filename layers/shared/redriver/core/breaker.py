@@ -4,7 +4,7 @@ A crowd of poison opens it as an outage does. So at first it holds back only wha
 """
 
 import math
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal
@@ -21,6 +21,8 @@ BEYOND_DOUBT = 5
 # One success may be luck.
 SIGNS_OF_LIFE = 2
 MAX_WATCHED = 100
+# Few, so that a send which a stalled worker made late does not pass for a slow consumer for long.
+RETURNS_KEPT = 20
 WARY_FAILURE_SHARE = 0.99
 ProbeResult = Literal["succeeded", "failed", "pending"]
 
@@ -33,7 +35,7 @@ class Evidence:
     failed: Counter[int] = field(default_factory=Counter)
     successes: int = 0
     failed_probes: int = 0
-    return_seconds: float = 0
+    returns: deque[float] = field(default_factory=lambda: deque(maxlen=RETURNS_KEPT))
     round_trip_seconds: float = math.inf
 
     def add(self, sent_at: float, *, sent: int = 0, failed: int = 0) -> None:
@@ -52,9 +54,12 @@ def advanced(
     graced: Mapping[Probe, ProbeResult] | None = None,
 ) -> Breaker:
     """`watched_until` is the time up to which every failure that has come back has been taken in."""
-    if breaker.state != "closed" or seen.failed.total():
-        longest = max(breaker.return_seconds, min(seen.return_seconds, policy.window_seconds))
-        breaker = replace(breaker, return_seconds=longest)
+    if seen.returns and (breaker.state != "closed" or seen.failed.total()):
+        earlier = (breaker.returns or (breaker.return_seconds,)) if breaker.return_seconds else ()
+        returns = (*earlier, *(round(min(each, policy.window_seconds), 1) for each in seen.returns))[
+            -RETURNS_KEPT:
+        ]
+        breaker = replace(breaker, returns=returns, return_seconds=max(0, *returns))
     known = breaker.round_trip_seconds
     if seen.round_trip_seconds < (policy.window_seconds if known is None else known):
         breaker = replace(breaker, round_trip_seconds=max(0, seen.round_trip_seconds))
@@ -125,6 +130,7 @@ def _opened(breaker: Breaker, policy: BreakerPolicy, now: float) -> Breaker:
         now,
         next_probe_at=first_probe_at,
         return_seconds=breaker.return_seconds,
+        returns=breaker.returns,
         round_trip_seconds=breaker.round_trip_seconds,
     )
 
@@ -141,6 +147,7 @@ def _round(breaker: Breaker, size: int, now: float, *, on_trial: bool) -> Breake
         budget=size,
         on_trial=on_trial,
         return_seconds=breaker.return_seconds if size else 0,
+        returns=breaker.returns if size else (),
         wary_until=breaker.wary_until,
         round_trip_seconds=breaker.round_trip_seconds,
     )

@@ -31,6 +31,10 @@ class ThrottledError(StoreError):
     """The ledger is over its capacity. It passes, so try again."""
 
 
+class ContentionError(StoreError):
+    """A write has met one conflict after another. A smaller one may pass."""
+
+
 class FormatError(EnvironmentFaultError):
     """Stored data that this release cannot read."""
 

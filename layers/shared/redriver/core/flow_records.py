@@ -83,7 +83,9 @@ class Breaker:
     """In the first round after a probe, which may have been lucky. Its sends are probes too."""
     trial_failures: int = 0
     return_seconds: float = 0
-    """The longest that a failed redrive has been seen to take to come back."""
+    """The longest of `returns`."""
+    returns: tuple[float, ...] = ()
+    """How long the latest redrives that failed took to come back."""
     round_trip_seconds: float | None = None
     """The shortest, ever."""
     grace: int = 0

@@ -46,6 +46,8 @@ class Step:
     probe: bool | None = None
     """Sent to test an open breaker, so that failing costs it no attempt."""
     twin_of: str | None = None
+    rebuilt: bool | None = None
+    """From its entry, after the story was lost. The totals may have counted its end already."""
     task: str | None = None
     run: str | None = None
 

@@ -6,7 +6,7 @@ from redriver.core import documents
 from redriver.core.copying import replace
 from redriver.core.decide import Decision
 from redriver.core.failure import Failure
-from redriver.core.history import is_waiting, with_step
+from redriver.core.history import MAX_HISTORY, is_waiting, with_step
 from redriver.core.keys import Key
 from redriver.core.message import Arrival
 from redriver.core.records import (
@@ -37,6 +37,8 @@ FLIGHT_SLICE_SECONDS = 120
 # A story this new is not written again just to put off its expiry.
 FRESH_STORY_SECONDS = 60
 STALE_SEND_SECONDS = 5
+# Several times the longest that a retry queue hides a message.
+REDELIVERY_SECONDS = 3600
 MAX_REASON_LENGTH = 400
 MAX_ERROR_TYPE_LENGTH = 128
 MAX_ERROR_TEXT_LENGTH = 400
@@ -55,7 +57,7 @@ def parked(entry: Entry, decision: Decision, now: float) -> Entry:
 
 
 def bare_entry(entry_id: str, interface: str, at: float) -> Entry:
-    """For a message that must be parked with nothing known of it."""
+    """With nothing known of its message."""
     step = Step(
         entry=entry_id, at=at, outcome="held", generation=0, attempt=0, failures=1, rule="", reason=""
     )
@@ -118,7 +120,9 @@ class Books:
     ) -> None:
         """Records the entry's outcome. `was` is its outcome so far, and None for a new entry."""
         story = self.story(entry)
-        known = story.step(entry.id) or (replace(entry.step, outcome=was) if was else None)
+        known = story.step(entry.id) or (
+            replace(entry.step, outcome=was, rebuilt=was == "not_seen_again" or None) if was else None
+        )
         was, outcome = known.outcome if known else None, entry.step.outcome
         # A redrive can come back, or recover, before the worker that sent it has finished its paperwork.
         # But a copy that must wait counts as held, which keeps its story from expiring under it.
@@ -133,7 +137,9 @@ class Books:
                 match_key=entry.match_key,
                 kept_as=_with_object(story.kept_as, entry.object_key),
             )
-            story = self._put_story(story, step)
+            before, story = story.history, self._put_story(story, step)
+            if len(before) == MAX_HISTORY:
+                self._keep_known(entry, [each for each in before if not story.step(each.entry)])
             if was != outcome:
                 is_parked = "parked" in (was, outcome)
                 self._count(entry.interface, known, step, entry.cause if is_parked else "")
@@ -211,9 +217,28 @@ class Books:
         self._notices[interface, channel] = notice.key
         self.changes.put(notice)
 
+    def _keep_known(self, like: Entry, dropped: list[Step]) -> None:
+        """A straight redrive has only its step, by which a redelivery is known. So that becomes an entry."""
+        for step in dropped:
+            is_recent_redrive = step.due_at is not None and step.at > self.now - REDELIVERY_SECONDS
+            if is_recent_redrive and self.changes.get(Entry, Entry.key_for(step.entry)) is None:
+                mark = replace(
+                    bare_entry(step.entry, like.interface, step.at),
+                    message_id=like.message_id,
+                    state="redriving",
+                    step=step,
+                    started_at=like.started_at,
+                    credit=like.credit,
+                    body_hash=like.body_hash,
+                    match_key=like.match_key,
+                    counted=True,
+                )
+                self.changes.put(replace(mark, expires_at=self._entry_expiry(mark)))
+
     def _end(self, story: Story, step: Step, outcome: Outcome) -> Story:
         ended = replace(step, outcome=outcome)
-        self._count(story.interface, step, ended, "")
+        if not step.rebuilt:
+            self._count(story.interface, step, ended, "")
         return self._put_story(story, ended)
 
     def _timed(self, entry: Entry) -> Step:

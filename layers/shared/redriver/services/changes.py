@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import TypeAlias, TypeVar
 
-from redriver.core.errors import ConflictError, DamagedItemError, FormatError, StoreError, ThrottledError
+from redriver.core.errors import ConflictError, ContentionError, DamagedItemError, FormatError, ThrottledError
 from redriver.core.keys import Key
 from redriver.core.records import Record
 from redriver.ports import Clock, Ledger, Stored, Total, Write
@@ -148,6 +148,6 @@ def transact(
             clock.sleep(random.uniform(0, min(0.02 * 2**tries, 0.4)))
         else:
             return result
-    raise throttled or StoreError(
+    raise throttled or ContentionError(
         f"the ledger refused a write {MAX_COMMIT_TRIES} times over, for conflicts with other workers"
     )

@@ -7,7 +7,14 @@ from dataclasses import dataclass, field
 from redriver.core.breaker import after_sending, lets_through
 from redriver.core.copying import replace
 from redriver.core.decide import Decision, past_max_age
-from redriver.core.errors import DamagedItemError, FormatError, NewerFormatError, RedriverError, StoreError
+from redriver.core.errors import (
+    ContentionError,
+    DamagedItemError,
+    FormatError,
+    NewerFormatError,
+    RedriverError,
+    StoreError,
+)
 from redriver.core.expected import CLOCK_SKEW_SECONDS
 from redriver.core.flow import Verdict
 from redriver.core.flow_records import Breaker, Probe, Valve
@@ -122,7 +129,13 @@ def claim(
         found = _make_and_claim(leasing, making, candidates) if making else _claim_all(leasing, candidates)
         return found, changes
 
-    claimed, changes = run.transact(plan, is_batch=True)
+    try:
+        claimed, changes = run.transact(plan, is_batch=True)
+    except ContentionError:
+        if making:
+            raise
+        # Other workers are busy with these very messages, or their groups.
+        return Claimed()
     run.signals.valves.update({each.interface: each for each in changes.readable(Valve, signal_keys)})
     run.signals.breakers.update({each.name: each for each in changes.readable(Breaker, signal_keys)})
     for each in claimed.claims:

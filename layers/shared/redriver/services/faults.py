@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from redriver.core.decide import Decision
-from redriver.core.errors import RedriverError
+from redriver.core.errors import ContentionError, RedriverError
 from redriver.services.tally import cause_of
 
 INTERNAL_ERROR = "(internal-error)"
@@ -16,18 +16,19 @@ def isolating(
     work: Callable[[Sequence[ItemT]], object],
     set_aside: Callable[[ItemT, Exception], object],
 ) -> None:
-    """If the batch raises, each item goes alone, so `work` must be safe to repeat."""
+    """Each item goes alone if the batch raises, or keeps conflicting. So `work` must be safe to repeat."""
     try:
         if batch:
             work(batch)
-    except RedriverError:
-        raise
     except Exception as error:
-        if len(batch) == 1:
-            set_aside(batch[0], error)
-        else:
+        is_unforeseen = not isinstance(error, RedriverError)
+        if len(batch) > 1 and (is_unforeseen or isinstance(error, ContentionError)):
             for item in batch:
                 isolating([item], work, set_aside)
+        elif is_unforeseen:
+            set_aside(batch[0], error)
+        else:
+            raise
 
 
 def internal_error(error: Exception) -> Decision:

@@ -117,8 +117,8 @@ class Signals:
         with self._evidence_for(interface) as evidence:
             evidence.add(sent_at, failed=counts)
             evidence.failed_probes += bool(redrive.probe)
-            evidence.return_seconds = max(evidence.return_seconds, failed_at - sent_at)
             if redrive.visible_at:
+                evidence.returns.append(failed_at - sent_at)
                 evidence.round_trip_seconds = min(evidence.round_trip_seconds, failed_at - sent_at)
             if counts and (start := self._starts.get(interface.name)):
                 start.came_back(sent_at)
