@@ -12,6 +12,8 @@ from tests.simulation.scenario import scenario
 from tests.simulation.simulation import simulate
 
 SEED_MESSAGES = 4000
+# Lower seeds have been used to find faults, so they prove less.
+FIRST_SEED = 2000
 PROBLEMS_SHOWN = 5
 
 
@@ -27,7 +29,7 @@ def _arguments(argv):
     option("--messages", type=_positive, default=1_000_000, help="at least this many in all (%(default)s)")
     option("--size", type=_positive, default=SEED_MESSAGES, help="messages in each seed (%(default)s)")
     option("--processes", type=_positive, default=multiprocessing.cpu_count(), help="one for each core")
-    option("--first-seed", type=int, default=0)
+    option("--first-seed", type=int, default=FIRST_SEED)
     option("--seed", type=int, help="replay this one alone")
     parser.add_argument("--trace", action="store_true", help="with --seed, print every call")
     arguments = parser.parse_args(argv)

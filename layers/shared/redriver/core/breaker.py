@@ -56,9 +56,8 @@ def advanced(
     """`watched_until` is the time up to which every failure that has come back has been taken in."""
     if seen.returns and (breaker.state != "closed" or seen.failed.total()):
         earlier = (breaker.returns or (breaker.return_seconds,)) if breaker.return_seconds else ()
-        returns = (*earlier, *(round(min(each, policy.window_seconds), 1) for each in seen.returns))[
-            -RETURNS_KEPT:
-        ]
+        latest = (round(min(each, policy.window_seconds), 1) for each in seen.returns)
+        returns = (*earlier, *latest)[-RETURNS_KEPT:]
         breaker = replace(breaker, returns=returns, return_seconds=max(0, *returns))
     known = breaker.round_trip_seconds
     if seen.round_trip_seconds < (policy.window_seconds if known is None else known):

@@ -120,9 +120,9 @@ class Books:
     ) -> None:
         """Records the entry's outcome. `was` is its outcome so far, and None for a new entry."""
         story = self.story(entry)
-        known = story.step(entry.id) or (
-            replace(entry.step, outcome=was, rebuilt=was == "not_seen_again" or None) if was else None
-        )
+        known = story.step(entry.id)
+        if was and not known:
+            known = replace(entry.step, outcome=was, rebuilt=was == "not_seen_again" or None)
         was, outcome = known.outcome if known else None, entry.step.outcome
         # A redrive can come back, or recover, before the worker that sent it has finished its paperwork.
         # But a copy that must wait counts as held, which keeps its story from expiring under it.
