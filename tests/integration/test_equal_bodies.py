@@ -124,3 +124,16 @@ def test_a_dead_letter_from_before_a_redrive_is_not_taken_for_its_return():
         sent += take(memory, replace(fail_bare(memory), **died))
 
     assert attempts(sent) == {1: 2}
+
+
+def test_a_redrive_that_was_held_for_a_moment_lends_no_count_to_one_that_waited_beside_it():
+    memory, _ = crowd_stack(backoff="0s", ordered=True)
+    memory.fail("retry", [PING] * 2)
+    memory.clock.advance(0.5)
+    for arrival in memory.broker.take("retry", 2):
+        source = RetryQueue("sqs", memory.broker.describe("retry"), (memory.config.interfaces["orders"],))
+        with Run(memory.stack, memory.config, Tally(), memory.clock.now()) as run:
+            rehome(run, source, [arrival], set(), BatchResult())
+        memory.drain(stays=False)
+
+    assert attempts(memory.broker.take("orders", 2)) == {1: 2}

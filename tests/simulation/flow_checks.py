@@ -22,6 +22,8 @@ DUPLICATING = {
 STALE_VIEW_SECONDS = 180
 # Any other reads them every 2 s, and a send that is under way may be tried for 5 s more.
 VIEW_SECONDS = 10
+# A failed call is excused by the breaker as it stands when the call is recorded.
+RECORDING_SECONDS = 5
 RATE_WINDOW_SECONDS = 20
 # A send that is tried again lands this much after its turn, at worst.
 LATE_SEND_SECONDS = 5
@@ -58,12 +60,17 @@ def attempts(simulation, ever_kept):
         if flow.is_direct:
             # A call that was never recorded is made again.
             calls = (each for each in order.failures[0].deliveries if not each.sender.troubled)
-            charged = Counter(each.send_id for each in calls if not excused(flow, each.at, each.ends_at))
+            charged = Counter(
+                each.send_id for each in calls if not excused(flow, each.at, each.ends_at + RECORDING_SECONDS)
+            )
             # A replay's own call comes before its retries.
             spent = max((calls - (key in replays) for key, calls in charged.items()), default=0)
             allowed = most
         else:
             spent, allowed = _longest_chain(order, ever_kept, excused), _allowed(order, most, ever_kept)
+        if order.is_bare and flow.is_on_rabbitmq:
+            # A redelivery has no id, so it looks like the failure that led to the redrive before it.
+            allowed += sum(each.extra_arrivals for each in order.failures)
         if order.is_bare:
             # Its count is in the ledger alone, and is found only by the time of its return.
             allowed += most * (simulation.touched[order] + order.misdated)

@@ -117,6 +117,8 @@ class Entry:
     tracking_id: str | None = None
     priority: str = BY_INTERFACE
     counted: bool | None = None
+    given_out_at: float | None = None
+    """By the broker's clock. What was enqueued before then cannot be this one's redrive coming back."""
     first_entry: str | None = None
     """Where this continues a failed call: the entry whose id is the idempotency key."""
     group: str | None = None

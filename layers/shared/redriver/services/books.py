@@ -115,9 +115,7 @@ class Books:
             credit=entry.credit,
         )
 
-    def write(
-        self, entry: Entry, *, was: Outcome | None, keep_entry: bool = True, not_before: float | None = None
-    ) -> None:
+    def write(self, entry: Entry, *, was: Outcome | None, keep_entry: bool = True) -> None:
         """Records the entry's outcome. `was` is its outcome so far, and None for a new entry."""
         story = self.story(entry)
         known = story.step(entry.id)
@@ -143,7 +141,7 @@ class Books:
             if was != outcome:
                 is_parked = "parked" in (was, outcome)
                 self._count(entry.interface, known, step, entry.cause if is_parked else "")
-                self._expect(entry, was, not_before)
+                self._expect(entry, was)
                 self._point_to(story)
         if keep_entry:
             self.changes.put(replace(entry, expires_at=self._entry_expiry(entry)))
@@ -264,7 +262,7 @@ class Books:
         self.changes.put(story)
         return story
 
-    def _expect(self, entry: Entry, was: Outcome | None, not_before: float | None) -> None:
+    def _expect(self, entry: Entry, was: Outcome | None) -> None:
         step, interface = entry.step, self._run.config.interfaces.get(entry.interface)
         if interface and interface.target:
             # What a direct target fails does not come back by a queue.
@@ -278,7 +276,7 @@ class Books:
                 started_at=entry.started_at,
                 sent_at=self.now,
                 visible_at=max(self.now, step.due_at or 0),
-                not_before=not_before,
+                not_before=entry.given_out_at,
                 run=self._run.id,
                 tracking_id=entry.tracking_id,
             )

@@ -182,8 +182,7 @@ def _record(
         # A redelivery finds the story by its own id or its stamp. A fingerprint has been used up by then.
         # If another worker used it up during a slow read, only the entry would conflict with theirs.
         was_slow = run.clock.now() - books.now > SLOW_READ_SECONDS
-        keep_entry = identity.by_fingerprint or was_slow
-        books.write(entry, was=None, keep_entry=keep_entry, not_before=failure.arrival.given_out_at)
+        books.write(entry, was=None, keep_entry=identity.by_fingerprint or was_slow)
     else:
         entry = books.keep(with_payload_kept(run, entry, failure), failure.arrival, was=None)
     return Recorded(failure, entry, books.story(entry).history, earliest_send_at, returned, counts)
@@ -199,6 +198,7 @@ def _entry(incoming: Incoming, story: Story, step: Step, state: EntryState) -> E
         started_at=story.started_at,
         credit=story.credit,
         counted=story.counted,
+        given_out_at=incoming.failure.arrival.given_out_at,
         body_hash=incoming.failure.body_hash,
         match_key=incoming.match_key,
         tracking_id=_tracking_id(incoming, story),
