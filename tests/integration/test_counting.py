@@ -204,3 +204,19 @@ def test_a_redelivery_with_no_broker_id_is_not_taken_for_its_own_redrive_coming_
     first, second = (each.message.headers["RedriverStamp"] for each in memory.broker.take("orders", 10))
     assert first == second
     assert memory.counts("orders")["returned"] == 0
+
+
+def test_twins_count_once_however_many_come_while_the_next_redrive_is_held(world):
+    world.orders(backoff="20m", max_retries=2)
+    world.fail("order")
+    world.drain()
+    world.clock.advance(1200)
+    world.drain()
+    [message] = world.take()
+    for _ in range(4):
+        world.fail_again(message)
+        world.drain()
+    world.clock.advance(2400)
+    world.drain()
+
+    assert ([stamp_of(each).attempt for each in world.take()], world.listed()) == ([2] * 4, [])

@@ -1,6 +1,6 @@
 """The count is ours: nothing on a message lowers it, and twins count once."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from redriver.core.decide import Count
 from redriver.core.expected import could_be_return
@@ -39,4 +39,14 @@ def is_twin(story: Story, position: Position, latest: OpenRedrive | None, arriva
     twins_seen = sum(step.twin_of == str(position) for step in story.history)
     if arrival.redelivered or twins_seen < max(copies_sent - 1, 1):
         return True
+    newest = [step for step in sent if (step.generation, step.attempt) == (story.generation, story.redrives)]
+    if newest and all(step.outcome == "held" for step in newest):
+        return True
+    if (
+        latest
+        and latest.message_id is None
+        and (times := [step.visible_at for step in newest if step.visible_at])
+    ):
+        # Merged with other messages' redrives, it has the times of their first.
+        latest = replace(latest, sent_at=min(step.at for step in newest), visible_at=min(times))
     return latest is not None and not could_be_return(latest, arrival, run)
