@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import pytest
 
+from redriver.core.errors import BrokerError
 from redriver.core.message import STAMP, Message
 from redriver.core.records import Expected
 from redriver.core.stamp import parse_stamp
@@ -137,3 +138,23 @@ def test_a_redrive_that_was_held_for_a_moment_lends_no_count_to_one_that_waited_
         memory.drain(stays=False)
 
     assert attempts(memory.broker.take("orders", 2)) == {1: 2}
+
+
+@pytest.mark.parametrize("is_sent_again_first", [False, True])
+def test_a_send_whose_reply_was_lost_is_known_when_it_comes_back_bare(is_sent_again_first):
+    memory, _ = crowd_stack(backoff="0s")
+    send = memory.broker.send
+
+    def lose_the_reply(queue, messages):
+        send(queue, messages)
+        raise BrokerError("no reply")
+
+    memory.broker.send = lose_the_reply
+    assert attempts(take(memory, fail_bare(memory))) == {1: 1}
+    memory.broker.send, returned = send, fail_bare(memory)
+    if is_sent_again_first:
+        memory.clock.advance(60)
+        memory.drain(stays=False)
+        memory.broker.take("orders", 1)
+
+    assert attempts(take(memory, returned)) == {2: 1}

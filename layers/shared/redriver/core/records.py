@@ -119,6 +119,8 @@ class Entry:
     counted: bool | None = None
     given_out_at: float | None = None
     """By the broker's clock. What was enqueued before then cannot be this one's redrive coming back."""
+    may_have_gone: bool | None = None
+    """It is held again after a send that was not confirmed, whose return is still expected."""
     first_entry: str | None = None
     """Where this continues a failed call: the entry whose id is the idempotency key."""
     group: str | None = None

@@ -122,6 +122,8 @@ class Books:
         if was and not known:
             known = replace(entry.step, outcome=was, rebuilt=was == "not_seen_again" or None)
         was, outcome = known.outcome if known else None, entry.step.outcome
+        if (was, outcome) == ("not_seen_again", "held"):
+            entry = replace(entry, may_have_gone=True)
         # A redrive can come back, or recover, before the worker that sent it has finished its paperwork.
         # But a copy that must wait counts as held, which keeps its story from expiring under it.
         is_overtaken = was in ("returned", "recovered") and outcome == "not_seen_again"
@@ -267,7 +269,10 @@ class Books:
         if interface and interface.target:
             # What a direct target fails does not come back by a queue.
             return
+        named = (entry.match_key, entry.message_id, step.generation, step.attempt)
         if step.outcome == "not_seen_again":
+            if entry.may_have_gone and self.open_redrives.find(*named):
+                return
             redrive = OpenRedrive(
                 message_id=entry.message_id,
                 generation=step.generation,
@@ -281,8 +286,8 @@ class Books:
                 tracking_id=entry.tracking_id,
             )
             self.open_redrives.add(entry.match_key, redrive)
-        elif was == "not_seen_again":
-            self.open_redrives.use_up_named(entry.match_key, entry.message_id, step.generation, step.attempt)
+        elif step.outcome != "held" and (was == "not_seen_again" or (was == "held" and entry.may_have_gone)):
+            self.open_redrives.use_up_named(*named)
 
     def _count(self, interface: str, before: Step | None, after: Step, cause: str) -> None:
         for step, amount in ((before, -1), (after, 1)):
