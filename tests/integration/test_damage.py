@@ -162,6 +162,18 @@ def test_a_group_is_rebuilt_in_its_order_and_nothing_goes_twice(world, harm, kin
     assert_calm(world)
 
 
+def test_a_damaged_group_whose_head_and_a_slot_are_damaged_too_strands_nothing(world):
+    hold(world, FIVE, fifo=True)
+    slot = sorted(world.items("slot"), key=lambda item: item["sk"]["S"])[2]
+    world.damage(*items_of(world, "entry", FIVE[0]), *world.items("group"), slot)
+    for _ in range(2):
+        world.drain()
+        world.clock.advance(90)
+
+    assert (bodies(world.take()), len(world.listed())) == (FIVE[1:], 1)
+    assert_calm(world)
+
+
 def test_a_group_whose_head_has_vanished_goes_on(world):
     hold(world, FIVE, fifo=True)
     world.delete(*items_of(world, "entry", FIVE[0]))

@@ -151,6 +151,10 @@ def _mend_group(run: Run, changes: Changes, damage: DamagedItemError, has_waited
     pointed_at = {each.entry for _, each in items if isinstance(each, Slot)} | {group.head if group else ""}
     interface = group.interface if group else damage.remains.interface
     orphans = [each for each in _members(run, changes, group_id, interface) if each.id not in pointed_at]
+    if key.item == Group.kind:
+        # The newest belong to the damaged slots, and are not the head.
+        damaged_slots = sum(each != key and isinstance(record, DamagedItemError) for each, record in items)
+        orphans = orphans[: max(0, len(orphans) - damaged_slots)]
     if not (orphans or has_waited):
         return None
     # With no message to point at, it points at nothing, and the next claim moves the group on.
@@ -181,8 +185,13 @@ def _mend_group(run: Run, changes: Changes, damage: DamagedItemError, has_waited
 
 def _members(run: Run, changes: Changes, group_id: str, interface: str | None) -> Iterable[Entry]:
     after, before = places_of(interface)
-    listed = run.stack.ledger.listed("held", after=after, before=before)
-    keys = [each.key for each in listed if isinstance(each, Entry) and each.group == group_id]
+    keys = []
+    for each in run.stack.ledger.listed("held", after=after, before=before):
+        if isinstance(each, DamagedItemError):
+            # It may be the one that nothing points at any more. Asking for it has it mended first.
+            changes.get(Entry, each.key)
+        elif isinstance(each, Entry) and each.group == group_id:
+            keys.append(each.key)
     held = (each for each in changes.readable(Entry, keys) if each.state == "held")
     # One that continues a failed call is new, and yet the head.
     return sorted(held, key=lambda each: each.first_entry is None)
