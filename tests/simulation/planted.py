@@ -147,7 +147,10 @@ def fight_over_one_key(patch):
 
 
 def take_an_equal_body_for_a_return(patch):
-    _wrap(patch, Books, "_expect", lambda real, books, entry, was, _not_before: real(books, entry, was, None))
+    def expect(real, books, entry, was):
+        real(books, replace(entry, given_out_at=None), was)
+
+    _wrap(patch, Books, "_expect", expect)
 
 
 def send_a_redelivery_through_the_gate(patch):
